@@ -1,6 +1,7 @@
 """`netcfg tune` on real gloo workers and real time, with delays planted in 2 of 5 variables."""
 
 import argparse
+import itertools
 import json
 import sys
 import tempfile
@@ -28,14 +29,22 @@ def run_once(folder, budget_s):
     best = json.loads((folder / "result.json").read_text())["verdict"]["best"]
     answer = "exactly the planted changes" if best == BEST_KNOBS else best
     print(f"{took_s / budget_s:.2f} of a budget of {budget_s} s: {answer}", flush=True)
+    return best == BEST_KNOBS, took_s / budget_s
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--budgets", type=int, nargs="+", default=[20, 30, 60], metavar="SECONDS")
-    for budget_s in parser.parse_args().budgets:
-        with tempfile.TemporaryDirectory() as folder:
-            run_once(Path(folder), budget_s)
+    parser.add_argument("--runs", type=int, default=10, help="With each budget.")
+    parser.add_argument("--keep", type=Path, help="A folder for each run's result.")
+    given, outcomes = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as scratch:
+        for run, budget_s in itertools.product(range(given.runs), given.budgets):
+            folder = (given.keep or Path(scratch)) / f"{budget_s}s-{run}"
+            folder.mkdir(parents=True)
+            outcomes.append(run_once(folder, budget_s))
+    exact, shares = zip(*outcomes, strict=True)
+    print(f"{sum(exact)} of {len(exact)} were exact, within {max(shares):.2f} of the budget")
 
 
 if __name__ == "__main__":

@@ -25,8 +25,10 @@ class Picture(NamedTuple):
 
 def verdict(waits: Waits, findings: Sequence[Finding]) -> str:
     unsure = any(one.severity != "info" or one.id in _NO_ALL_CLEAR for one in findings)
-    clear = waits.groups and not unsure and not any(row.waiting for row in waits.groups)
-    return ("No rank holds the others up. " if clear else "") + waits.checked
+    if unsure or not waits.groups or any(row.waiting for row in waits.groups):
+        return waits.checked
+    claim = "holds the others up" if waits.slow_ranks_ruled_out else "is seen to be stuck"
+    return f"No rank {claim}. {waits.checked}"
 
 
 def waits_table(waits: Waits) -> str:

@@ -26,6 +26,8 @@ def warm_launcher(folder, python=sys.executable, environment=None):
     path = str(Path(folder, "launcher"))
     serve = [python, __file__, "serve", path]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    # As torchrun does. Otherwise each rank's idle threads spin on the others' cores.
+    environment = {"OMP_NUM_THREADS": "1", **(environment or os.environ)}
     with subprocess.Popen(serve, env=environment, **pipes) as server:
         assert server.stdout.readline() == b"ready\n"
         yield lambda *words: [sys.executable, "-S", __file__, "run", path, *map(str, words)]

@@ -262,6 +262,41 @@ def test_a_tenth_of_a_step_where_all_buckets_are_alike(tmp_path, backend, culpri
     assert problems(job.write(tmp_path)) == ([("straggler", culprit)] if culprit else [])
 
 
+def noisy_buckets(steps, late_s, noise_s, buckets=4, seed=0):
+    job, draw = MadeJob(4, seed=seed), random.Random(seed)
+    for _ in range(steps):
+        job.work(0.2, late={r: draw.uniform(0, noise_s) + late_s * (r == 1) for r in job.world})
+        for bucket in range(buckets):
+            job.work(0.001)
+            job.call(job.world, queued=bucket < buckets - 1)
+    return job
+
+
+@pytest.mark.parametrize("buckets", [2, 4, 25])
+def test_alike_buckets_are_not_counted_as_steps(tmp_path, buckets):
+    noisy_buckets(10, 0, 0, buckets).write(tmp_path)
+    waits = diagnose_files([str(tmp_path)]).waits
+    assert "In only 9 steps" in waits.checked
+    assert not waits.slow_ranks_ruled_out
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_late_rank_that_noise_hides_is_not_cleared_and_more_steps_name_it(tmp_path, seed):
+    diagnosis = diagnose_files([str(noisy_buckets(20, 0.035, 0.15, seed=seed).write(tmp_path))])
+    assert not diagnosis.waits.slow_ranks_ruled_out
+    assert problems(noisy_buckets(400, 0.035, 0.15, seed=seed).write(tmp_path)) == [
+        ("straggler", 1)
+    ]
+
+
+def test_a_noisy_healthy_job_is_cleared_only_after_enough_steps(tmp_path):
+    said = " ".join(netcfg("diagnose", noisy_buckets(20, 0, 0.2).write(tmp_path)).stdout.split())
+    assert "noise could hide a slow rank" in said
+    assert "No rank holds" not in said
+    said = netcfg("diagnose", noisy_buckets(400, 0, 0.2).write(tmp_path), "--strict").stdout
+    assert "No rank holds the others up" in said
+
+
 def test_a_checkpoint_now_and_then_is_no_straggler_but_turning_slow_is(tmp_path):
     job = MadeJob(4)
     for _ in range(3):

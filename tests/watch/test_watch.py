@@ -76,7 +76,7 @@ def test_a_wrong_type_is_found_in_a_job_that_ends_well(watch, job, tmp_path):
 
 def test_a_slow_rank_is_named_and_a_healthy_job_is_left_alone(watch, job, tmp_path):
     # Steps so long that 4% of one is far more than a busy scheduler's delays.
-    steps = ("--steps", 16, "--step-s", 1)
+    steps = ("--steps", 18, "--step-s", 1)
     slow = watch("--", *job(4, "--fault", "slow", "--rank", 2, "--late", 0.6, *steps), out="slow")
     healthy = watch("--", *job(4, "--layout", "uneven", *steps))
     assert "No rank holds the others up" in healthy.wait(0).said

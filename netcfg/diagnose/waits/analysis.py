@@ -18,7 +18,8 @@ from netcfg.diagnose.waits.mismatch import (
 )
 from netcfg.diagnose.waits.positions import UNRECORDED, Positions
 from netcfg.diagnose.waits.ranks import Ranks
-from netcfg.diagnose.waits.stragglers import AMPLE_STEPS, FEWEST_STEPS, find_stragglers, steps_in
+from netcfg.diagnose.waits.steps import FEWEST_STEPS, steps_in
+from netcfg.diagnose.waits.stragglers import AMPLE_STEPS, Straggler, find_stragglers
 from netcfg.diagnose.waits.table import GroupRow, Waits
 from netcfg.diagnose.waits.wording import Scene
 from netcfg.findings import Finding
@@ -70,7 +71,8 @@ def analyse(
             findings.append(wording.absent(scene, scene.graph.absent, from_stacks=False))
     elif not mismatch or mismatch.went_on:
         findings += filter(None, [_cause_of_hang(job)])
-    if not mismatch and (slow := _straggler(job)):
+    slow, hidden_share = (None, 0.0) if mismatch else _straggler(job)
+    if slow:
         # After a hang it is only a remark, so that one rank stands out as the cause.
         findings += [] if any(found.severity != "info" for found in findings) else [slow]
     findings += _gaps(job, explained=bool(findings))
@@ -87,7 +89,9 @@ def analyse(
             }
             findings += counter_findings(counters)
     rows = _group_rows(scene.positions, scene.graph, mismatch)
-    return findings, Waits(_checked(job), rows)
+    doubt = "" if slow else _doubt_of_pace(job, hidden_share)
+    cleared = not (slow or doubt or mismatch or scene.graph.waits or job.without_dump)
+    return findings, Waits(_checked(job, doubt), rows, slow_ranks_ruled_out=cleared)
 
 
 def _merged(own: list[Finding], from_logs: list[Finding]) -> list[Finding]:
@@ -254,12 +258,19 @@ def _lone_call(job: _Job) -> Wait | None:
     return wait if is_new else None
 
 
-def _straggler(job: _Job) -> Finding | None:
+def _straggler(job: _Job) -> tuple[Finding | None, float]:
+    """Also the share of the time that a rank could cost unseen."""
     ranks = job.scene.ranks
     measured = job.dumps.by_rank.keys() <= ranks.clock_ahead_ns.keys()
     clocks = ranks.clock_ahead_ns if measured else estimate_clocks(job.groups, ranks.hosts)
-    if not (slow := find_stragglers(job.groups, clocks)):
-        return None
+    slow, hidden_share = find_stragglers(job.groups, clocks)
+    return _weighed_against_clocks(job, slow, clocks, measured) if slow else None, hidden_share
+
+
+def _weighed_against_clocks(
+    job: _Job, slow: list[Straggler], clocks: dict[int, int], measured: bool
+) -> Finding:
+    ranks = job.scene.ranks
     # A rank beside it on its host is on time by the same clock.
     punctual = ranks.hosts.keys() - {one.rank for one in slow}
     beside = ranks.hosts.get(slow[0].rank) in {ranks.hosts[rank] for rank in punctual}
@@ -267,7 +278,7 @@ def _straggler(job: _Job) -> Finding | None:
         return wording.straggler(job.scene, slow, "sure")
     if len(slow) > 1:  # Late together at every call: more likely a host's clock than its speed.
         clocks = with_own_clock({one.rank for one in slow}, job.groups, clocks)
-        others = find_stragglers(job.groups, clocks)
+        others = find_stragglers(job.groups, clocks).stragglers
         if len(others) != 1:
             return wording.straggler(job.scene, slow, "unlikely")
         slow = others
@@ -306,7 +317,7 @@ def _compared(reports: list[Report]) -> bool:
     )
 
 
-def _checked(job: _Job) -> str:
+def _checked(job: _Job, doubt_of_pace: str) -> str:
     """What the verdict rests on, and what it could not see."""
     dumps, stacks = job.dumps, job.scene.ranks.stacks
     every = [dump for own in dumps.by_rank.values() for dump in own]
@@ -328,12 +339,25 @@ def _checked(job: _Job) -> str:
             notes.append("Gloo's dumps do not mark a call that failed on every rank.")
     if not job.groups and _compared(job.reports) and not positioning.stood_still(job.reports):
         notes.append("Collectives advanced between the last two reports.")
+    return " ".join(filter(None, [*notes, doubt_of_pace]))
+
+
+def _doubt_of_pace(job: _Job, hidden_share: float) -> str:
+    """Why a slow rank may have been missed."""
+    every = [dump for own in job.dumps.by_rank.values() for dump in own]
     steps = steps_in(max(every, key=lambda dump: len(dump.numbers))) if every else 0
     if steps < FEWEST_STEPS:
-        notes.append("Slow ranks were not looked for: that needs dumps of several steps.")
-    elif steps < AMPLE_STEPS and not job.scene.graph.waits:
-        notes.append(f"In only {steps} steps, a slow rank may not stand out from the noise.")
-    return " ".join(notes)
+        return "Slow ranks were not looked for: that needs dumps of several steps."
+    if job.scene.graph.waits:
+        return ""
+    if hidden_share:
+        return (
+            f"In these {steps} steps, noise could hide a slow rank that costs "
+            f"{hidden_share:.0%} of the time. More steps narrow that."
+        )
+    if steps < AMPLE_STEPS:
+        return f"In only {steps} steps, a slow rank may not stand out from the noise."
+    return ""
 
 
 def _group_rows(positions: Positions, graph: Graph, mismatch: Mismatch | None) -> list[GroupRow]:

@@ -11,7 +11,6 @@ from netcfg.logs.dumps.flight_recorder import MAX_RANKS, Dump, Kind
 
 Integers = NDArray[np.int64]
 DEFAULT_GROUP = "the default group"
-_LONGEST_CYCLE = 512
 
 
 @dataclass
@@ -62,15 +61,6 @@ class Group:
 def column(values: object) -> Integers:
     """A dump's column, without a copy."""
     return np.asarray(values, dtype=np.int64)
-
-
-def cycle_length(values: Integers) -> int | None:
-    """After how many calls the latest ones repeat: the length of a training step."""
-    recent = values[-4 * _LONGEST_CYCLE :]
-    for length in range(1, min(len(recent) // 2, _LONGEST_CYCLE) + 1):
-        if np.mean(recent[length:] == recent[:-length]) >= 0.9:
-            return length
-    return None
 
 
 def join_groups(dumps: Dumps) -> tuple[list[Group], int]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from netcfg.diagnose.waits.groups import Group, Series, column, cycle_length
+from netcfg.diagnose.waits.groups import Group, Series, column
 from netcfg.diagnose.waits.ranks import Ranks
+from netcfg.diagnose.waits.steps import cycle_length
 from netcfg.logs.dumps import ras, stacks
 from netcfg.logs.dumps.collection import Dumps
 from netcfg.logs.dumps.flight_recorder import MAX_RANKS, Dump

@@ -7,18 +7,20 @@ with the lateness that it added itself, since the last member entered its previo
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netcfg.diagnose.waits.clocks import carries_over
-from netcfg.diagnose.waits.groups import Group, Integers, column, cycle_length
+from netcfg.diagnose.waits.groups import Group, Integers, column
+from netcfg.diagnose.waits.steps import FEWEST_STEPS, step_lengths
 from netcfg.logs.dumps.flight_recorder import Dump
 from netcfg.results.statistics import t_critical
 
-FEWEST_STEPS = 4
 AMPLE_STEPS = 16  # Below this, only a very regular delay is beyond chance.
 _LEAST_SHARE = 0.04  # Of the job's time.
+_LEAST_DOUBT = 0.08  # A job is cleared only if noise cannot hide this share.
 _LEAST_NS = 2_000_000  # The scheduler of a busy host makes differences below this.
 _LEAST_TOTAL_NS = 100_000_000  # And it can favour one process for a moment.
 _SLICES = 16
@@ -36,6 +38,11 @@ class Straggler:
     always_late: bool  # At every call alike, as it would also seem if its clock were ahead.
 
 
+class Lateness(NamedTuple):
+    stragglers: list[Straggler]
+    hidden_share: float  # What another rank could cost unseen in the noise, or 0 if that is little.
+
+
 @dataclass
 class _Timeline:
     """One entry for each call in a rank's dump, on the common clock."""
@@ -47,7 +54,7 @@ class _Timeline:
     charged: Integers
 
 
-def find_stragglers(groups: list[Group], ahead_ns: Mapping[int, int]) -> list[Straggler]:
+def find_stragglers(groups: list[Group], ahead_ns: Mapping[int, int]) -> Lateness:
     lines: dict[int, _Timeline] = {}
     for rank, dump in _main_dumps(groups).items():
         entered = column(dump.created_ns) - ahead_ns.get(rank, 0)
@@ -60,13 +67,17 @@ def find_stragglers(groups: list[Group], ahead_ns: Mapping[int, int]) -> list[St
             line.released[indexes], line.late[indexes] = last, late
     for calls in shared:
         _charge(calls)
-    found = (_judge(rank, line, groups, len(lines)) for rank, line in lines.items())
-    return sorted(filter(None, found), key=lambda straggler: -straggler.share)
-
-
-def steps_in(dump: Dump) -> int:
-    """Where the calls show no cycle, each one counts as a step."""
-    return max(len(dump.numbers) - 1, 0) // (cycle_length(column(dump.kind_indexes)) or 1)
+    found, hidden_share = [], 0.0
+    for rank, line in lines.items():
+        if not _is_often_late(line):
+            continue  # Most ranks leave here, which keeps a large job quick.
+        _drop_carried_over(line)
+        lengths = step_lengths(line.dump)
+        if straggler := _judge(rank, line, lengths, groups, len(lines)):
+            found.append(straggler)
+        else:
+            hidden_share = max(hidden_share, _hidden_share(line, lengths[-1]))
+    return Lateness(sorted(found, key=lambda straggler: -straggler.share), hidden_share)
 
 
 def _main_dumps(groups: list[Group]) -> dict[int, Dump]:
@@ -115,12 +126,15 @@ def _work_before(line: _Timeline) -> Integers:
     return np.concatenate([[-1], np.where(released > 0, entered - ready, -1)])
 
 
-def _judge(rank: int, line: _Timeline, groups: list[Group], rank_count: int) -> Straggler | None:
+def _is_often_late(line: _Timeline) -> bool:
     if len(line.entered) <= FEWEST_STEPS or line.charged.max() < _LEAST_NS:
-        return None
+        return False
     newer = len(line.entered) // 2
-    if np.maximum(line.charged[newer:], 0).sum() < _LEAST_SHARE / 2 * np.ptp(line.entered[newer:]):
-        return None  # Most ranks leave here, which keeps a large job quick.
+    lost_ns = np.maximum(line.charged[newer:], 0).sum()
+    return bool(lost_ns >= _LEAST_SHARE / 2 * np.ptp(line.entered[newer:]))
+
+
+def _drop_carried_over(line: _Timeline) -> None:
     kinds = column(line.dump.kind_indexes)
     for kind in np.unique(kinds[line.charged > _LEAST_NS]):
         calls = np.flatnonzero(kinds[1:] == kind) + 1
@@ -129,9 +143,15 @@ def _judge(rank: int, line: _Timeline, groups: list[Group], rank_count: int) -> 
         follows_others = np.count_nonzero(kinds[calls - 1] != kind) >= FEWEST_STEPS
         if follows_others and np.median(before) > _LEAST_NS:
             line.charged[calls] *= not carries_over(before, line.late[calls])
+
+
+def _judge(
+    rank: int, line: _Timeline, lengths: list[int], groups: list[Group], rank_count: int
+) -> Straggler | None:
+    kinds = column(line.dump.kind_indexes)
     # Half of all that it is charged with comes in delays of this length or more.
     delays = np.sort(line.charged[line.charged > 0])
-    if not len(delays) or (share := _steady_share(line, rank_count)) < _LEAST_SHARE:
+    if not len(delays) or (share := _steady_share(line, lengths, rank_count)) < _LEAST_SHARE:
         return None
     typical = delays[np.searchsorted(np.cumsum(delays), delays.sum() / 2)]
     if typical < _LEAST_NS:
@@ -139,7 +159,7 @@ def _judge(rank: int, line: _Timeline, groups: list[Group], rank_count: int) -> 
     late_calls = np.flatnonzero(
         line.charged >= min(typical, np.median(delays[delays >= _LEAST_NS])) / 2
     )
-    length = max(cycle_length(kinds) or 1, int(np.median(np.diff(late_calls, prepend=-1))))
+    length = max(lengths[0], int(np.median(np.diff(late_calls, prepend=-1))))
     length = min(length, len(kinds) - 1)
     step_ns = np.median(line.entered[length:] - line.entered[:-length])
     usual_kind = np.bincount(kinds[late_calls]).argmax()
@@ -154,24 +174,42 @@ def _judge(rank: int, line: _Timeline, groups: list[Group], rank_count: int) -> 
     return Straggler(rank, share, float(step_ns) / 1e9, group, index, bool(always_late))
 
 
-def _steady_share(line: _Timeline, rank_count: int) -> float:
+def _steady_share(line: _Timeline, lengths: list[int], rank_count: int) -> float:
     """The share of the time that it typically costs, or 0 unless it does so steadily."""
-    charged, elapsed = line.charged[1:], np.diff(line.entered)
-    step = cycle_length(column(line.dump.kind_indexes)) or 1
-    if len(charged) // step < FEWEST_STEPS:
-        step = 1
-    ends = np.arange(len(charged), -1, -step)[::-1]
-    # Step by step; in slices, for a rank that is late in some steps; and for one that turned slow.
-    slices = ends[np.linspace(0, len(ends) - 1, _SLICES + 1).astype(int)]
-    views = [ends, *([slices, ends[len(ends) // 2 :]] if len(ends) > 1.5 * _SLICES else [])]
+    views = []
+    for length in lengths:
+        views.append(ends := _step_ends(line, length))
+        if len(ends) > 1.5 * _SLICES:
+            # For a rank that is late in only some steps, and for one that turned slow.
+            slices = ends[np.linspace(0, len(ends) - 1, _SLICES + 1).astype(int)]
+            views += [slices, ends[len(ends) // 2 :]]
     false_alarms = _FALSE_ALARMS / rank_count / len(views)
     for bounds in views:
-        lost, spent = (np.add.reduceat(values, bounds[:-1]) for values in (charged, elapsed))
+        lost, spent = _lost_and_spent(line, bounds)
         share = float(np.median(lost / np.maximum(spent, 1)))
         matters = share >= _LEAST_SHARE and np.median(lost) * len(lost) >= _LEAST_TOTAL_NS
         if matters and _is_above_zero(lost - _LEAST_SHARE / 2 * spent, false_alarms):
             return min(share, 1)
     return 0
+
+
+def _hidden_share(line: _Timeline, length: int) -> float:
+    """The upper end of a 95% interval of its share in a typical step, if that is too much."""
+    lost, spent = _lost_and_spent(line, _step_ends(line, length))
+    # A rare long delay, as for a checkpoint, is no straggler's.
+    shares = lost / np.maximum(spent, 1)
+    shares = np.clip(shares, *np.quantile(shares, [0.1, 0.9]))
+    most = float(shares.mean() + 2.5 * shares.std(ddof=1) / math.sqrt(len(shares)))
+    return min(most, 1) if most >= _LEAST_DOUBT and most * spent.sum() >= _LEAST_TOTAL_NS else 0
+
+
+def _step_ends(line: _Timeline, length: int) -> Integers:
+    calls = len(line.entered) - 1
+    return np.arange(calls, -1, -length if calls // length >= FEWEST_STEPS else -1)[::-1]
+
+
+def _lost_and_spent(line: _Timeline, bounds: Integers) -> tuple[Integers, Integers]:
+    return np.add.reduceat(line.charged[1:], bounds[:-1]), np.diff(line.entered[bounds])
 
 
 def _is_above_zero(delays_ns: NDArray[np.float64], false_alarms: float) -> bool:

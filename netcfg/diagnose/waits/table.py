@@ -17,3 +17,4 @@ class GroupRow(msgspec.Struct):
 class Waits(msgspec.Struct):
     checked: str
     groups: list[GroupRow]
+    slow_ranks_ruled_out: bool = False
