@@ -93,7 +93,8 @@ class Searcher:
         self._result, self._plan, self._search = result, plan, search
         self._beliefs = Beliefs(result, plan, seed)
         self._left_s = 0.0
-        self._is_settled = False  # Little is left to gain, and no change is in doubt.
+        self._clear_answer: Choice | None = None  # At the last stop test.
+        self._is_settled = False
 
     def propose(self, left_s: float) -> Proposal | None:
         """The next launch, given the time that is left for launches."""
@@ -123,19 +124,23 @@ class Searcher:
         if left < 1:
             return None
         if not self._is_settled and done % _LAUNCHES_BETWEEN_STOP_TESTS == 0:
-            self._is_settled = self._little_is_left()
+            # Among many values, one that does nothing can look good for a while.
+            before, self._clear_answer = self._clear_answer, self._answer_if_clear(_QUICK_STEPS)
+            is_repeated = before is not None and before == self._clear_answer
+            self._is_settled = is_repeated and before == self._answer_if_clear(_FINAL_STEPS)
         if self._is_settled:
             return None
         return self._search_proposal("trying", beliefs.worth_trying(), left)
 
-    def _little_is_left(self) -> bool:
+    def _answer_if_clear(self, steps: int) -> Choice | None:
+        """Where little is left to gain, and no change is in doubt."""
         beliefs, values = self._beliefs, sum(len(axis.values) for axis in self._plan.axes)
         if len(self._launches()) < 8 + values or not beliefs.all_values_are_measured():
-            return False
-        tables = beliefs.draw(_QUICK_STEPS)
+            return None
+        tables = beliefs.draw(steps)
         answer = beliefs.answer(tables)
         is_sure = beliefs.is_sure_of(tables, answer)
-        return is_sure and beliefs.gain_left(tables, answer) < WORTHWHILE_RATIO
+        return answer if is_sure and beliefs.gain_left(tables, answer) < WORTHWHILE_RATIO else None
 
     def _launch_answer(self) -> Proposal | None:
         """An answer that was only predicted may fail, so it gets one launch while time allows."""
