@@ -59,15 +59,17 @@ def test_a_host_takes_its_replacement_with_it_and_not_the_rest_of_that_spawn(hos
     assert rebuilding == {0, 1}
 
 
-def test_a_replacement_that_never_joined_is_not_counted_as_a_loss(hosts, tmp_path):
-    """Rank 3 dies while it waits for that of rank 1. The next respawn sometimes hangs."""
+def test_a_replacement_that_never_joined_is_no_loss_and_stalls_nothing(hosts, tmp_path):
+    """Rank 3 dies while it waits for that of rank 1."""
     die = "signal.raise_signal(signal.SIGKILL)"
     patch = f"setattr(sys.modules['netcfg.trial.ranks.ulfm']._Rank, '_admit', lambda *_: {die})"
     env = at_step(tmp_path, 2, f"comm.rank == 3 and {patch}")
-    _, document = run_trial(hosts, "--workload montecarlo --recover respawn", env, expect=None)
+    cluster, document = run_trial(hosts, "--workload montecarlo --recover respawn", env)
     (run,) = document["runs"]
     assert [signal["rank"] for signal in run["timeline"]["signals"]] == [1, 3]
-    assert run["verified"] or run["failure"].startswith("no rank made progress")
+    assert (run["verified"], run["survivors"]) == (True, 4)
+    for host in cluster.names:
+        assert_nothing_is_left(cluster, host)
 
 
 @pytest.mark.parametrize("workload", ["montecarlo", "train"])

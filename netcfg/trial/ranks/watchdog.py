@@ -55,7 +55,8 @@ def fork_under_watchdog(plan: TrialPlan) -> Heartbeat:
     child = os.fork()
     if child:
         os.close(heart)
-        _end_with(child, plan, frozen=_watch(psutil.Process(child), plan, beats, launcher))
+        frozen = _watch(psutil.Process(child), plan, beats, launcher)
+        _end_with(child, plan, launcher, frozen)
     os.close(beats)
     die_with_parent(watchdog)
     return Heartbeat(heart, plan.watchdog_s / _BEATS_PER_TIMEOUT)
@@ -94,10 +95,14 @@ def _watch(rank: psutil.Process, plan: TrialPlan, beats: int, launcher: int) -> 
     return still_s >= plan.watchdog_s
 
 
-def _end_with(child: int, plan: TrialPlan, frozen: bool) -> NoReturn:
+def _end_with(child: int, plan: TrialPlan, launcher: int, frozen: bool) -> NoReturn:
     """The launcher watches this process, so it has to end in the way that the rank did."""
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if code == DISMISSED:
+        # The end of a spawned job makes PRRTE 3.0 answer that spawn again. Another host's daemon
+        # takes this for the answer to its next spawn, which then hangs.
+        while plan.across_hosts and os.getppid() == launcher:
+            time.sleep(_ALIVE_EVERY_S)
         os._exit(0)
     how = describe_exit(code)
     if frozen:
