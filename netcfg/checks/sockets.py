@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from netcfg.checks.context import Context, assignment, rule
+from netcfg.envfiles.job import LOCAL_MASTERS
 from netcfg.findings import Finding, Severity
 from netcfg.nccl.interface_choice import Candidate, candidates, is_virtual
 from netcfg.nccl.name_lists import NameList, interface_list, repaired
@@ -119,7 +120,7 @@ def loopback(context: Context) -> Iterator[Finding]:
 def _is_written_for_one_node(context: Context) -> bool:
     if context.job.nodes or context.text(_IFNAME) not in ("lo", "=lo") or not context.job.file:
         return False
-    is_local_master = context.written("MASTER_ADDR") in ("localhost", "127.0.0.1")
+    is_local_master = context.written("MASTER_ADDR") in LOCAL_MASTERS
     return is_local_master or context.written(_GLOO) == "lo" or context.rdma_turned_off
 
 

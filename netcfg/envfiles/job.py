@@ -5,6 +5,8 @@ import msgspec
 from netcfg.findings import Finding
 from netcfg.nccl.settings import Setting
 
+LOCAL_MASTERS = ("localhost", "127.0.0.1")  # With such a MASTER_ADDR, a job has one node.
+
 
 class Role(msgspec.Struct, frozen=True):
     """Where a container stands in a job of several kinds of pod."""

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 from netcfg.envfiles import faults
-from netcfg.envfiles.job import Job
+from netcfg.envfiles.job import LOCAL_MASTERS, Job
 from netcfg.envfiles.source import Source, is_name
 from netcfg.envfiles.written import Written, assignments, is_candidate
 from netcfg.errors import NetcfgError
@@ -36,7 +36,7 @@ def read_python(source: Source) -> tuple[list[Job], Written]:
     jobs = [job for job in reader.jobs.values() if any(map(is_candidate, job.settings))]
     for job in jobs:
         master = job.settings.get("MASTER_ADDR")
-        if master and master.value in ("localhost", "127.0.0.1"):
+        if master and master.value in LOCAL_MASTERS:
             job.nodes = 1
     return jobs, [(name, setting) for name, setting in reader.written if is_candidate(name)]
 

@@ -403,6 +403,16 @@ def test_the_rank_comes_from_the_name(tmp_path, name):
     assert problems(tmp_path / "saved") == [("rank-absent", 2)]
 
 
+@pytest.mark.parametrize(
+    "around", ["```json\n%s\n```\n", "$ cat trace_1\r\n%s$ ", "HTTP/1.1 200 OK\r\nA: b\r\n\r\n%s"]
+)
+def test_a_pasted_dump_does_not_count_as_missing(tmp_path, around):
+    dump = stall(MadeJob(4).steps(5), 2).write(tmp_path, as_json=True) / "trace_1"
+    dump.write_text(around % dump.read_text())
+    assert problems(tmp_path) == [("rank-absent", 2)]
+    assert "dumps of 4 ranks" in diagnose_files([str(tmp_path)]).waits.checked
+
+
 def test_a_name_without_a_rank_is_refused(tmp_path):
     shutil.move(MadeJob(2).steps(1).write(tmp_path) / "trace_0", tmp_path / "dump")
     assert "End the name with the global rank" in netcfg("diagnose", tmp_path, expect=2).stderr

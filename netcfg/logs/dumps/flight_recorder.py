@@ -25,7 +25,8 @@ MAX_DUMP_BYTES = 256 * 1024**2
 MAX_RANKS = 2**20
 
 _KEY = r"(pg_config|pg_status|entries|comm_lib_version|nccl_comm_state)"
-_JSON = re.compile(rf'\s*\{{\s*("(nccl_)?version"\s*:\s*"[^"]*",\s*)*"{_KEY}"\s*:')
+# A pasted dump may follow a fence, a prompt or HTTP's headers.
+_JSON = re.compile(rf'[^{{]{{0,400}}\{{\s*("(nccl_)?version"\s*:\s*"[^"]*",\s*)*"{_KEY}"\s*:')
 _JSON_PROOF = re.compile(r'"(pg_config|pg_status|comm_lib_version|nccl_comm_state|\w*seq_id)"')
 _PEER = re.compile(r" \d+ ?(?:->|<-) ?(\d{1,7})$")
 _OPERATIONS = {
@@ -151,7 +152,9 @@ def read_dump(content: bytes, name: str) -> Dump:
             with _memory_limit(_MOST_GROWTH * len(content) + _SPARE_BYTES):
                 document = msgspec.convert(_DataUnpickler(stream).load(), _Document)
         else:
-            document = msgspec.json.decode(decode_text(content, name), type=_Document)
+            text = decode_text(content, name)
+            text = text[text.index("{") : text.rfind("}") + 1]
+            document = msgspec.json.decode(text, type=_Document)
         return _columns(document, name)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise NetcfgError(

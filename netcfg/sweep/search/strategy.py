@@ -101,7 +101,8 @@ class Searcher:
         self._left_s = left_s
         first = baseline_of(self._result).launches[:1]
         if not first:
-            return self._proposal("trying", {}, 1) if self._left_s > 0 else None
+            usual = self._fewest_launches() + 2 * FEWEST_PAIRS  # No launch has been timed yet.
+            return self._proposal("trying", {}, usual) if self._left_s > 0 else None
         if first[0].status != OK or all(idle_axes(self._result)):
             return None
         if not self._result.confirmation:
@@ -134,13 +135,16 @@ class Searcher:
 
     def _answer_if_clear(self, steps: int) -> Choice | None:
         """Where little is left to gain, and no change is in doubt."""
-        beliefs, values = self._beliefs, sum(len(axis.values) for axis in self._plan.axes)
-        if len(self._launches()) < 8 + values or not beliefs.all_values_are_measured():
+        beliefs = self._beliefs
+        if len(self._launches()) < self._fewest_launches() or not beliefs.all_values_are_measured():
             return None
         tables = beliefs.draw(steps)
         answer = beliefs.answer(tables)
         is_sure = beliefs.is_sure_of(tables, answer)
         return answer if is_sure and beliefs.gain_left(tables, answer) < WORTHWHILE_RATIO else None
+
+    def _fewest_launches(self) -> int:
+        return 8 + sum(len(axis.values) for axis in self._plan.axes)
 
     def _launch_answer(self) -> Proposal | None:
         """An answer that was only predicted may fail, so it gets one launch while time allows."""
