@@ -2,6 +2,7 @@
 
 import itertools
 import textwrap
+from operator import attrgetter
 from statistics import median
 
 from matplotlib.axes import Axes
@@ -58,11 +59,14 @@ def _draw_file(axes: Axes, source: Source, op: str | None, colour: str) -> list[
 
 def _draw_changes(axes: Axes, report: Report, colours: dict[str, str]) -> None:
     """The largest falls first."""
-    shown = sorted(report.differences, key=lambda one: one.largest_size.ratio)[:_MOST_ROWS]
+    lowest = min(one.largest_size.ratio for one in report.differences)
+    over_all = min(one.all_sizes.ratio for one in report.differences) < min(lowest, 1) - 0.1
+    change_of = attrgetter("all_sizes" if over_all else "largest_size")
+    shown = sorted(report.differences, key=lambda one: change_of(one).ratio)[:_MOST_ROWS]
     several_ops = len({difference.op for difference in shown}) > 1
     labels = []
     for row, difference in enumerate(shown):
-        change = difference.largest_size
+        change = change_of(difference)
         percent = 100 * (change.ratio - 1)
         axes.barh(row, percent, height=0.6, color=colours[difference.file], alpha=0.8)
         if change.low and change.high:
@@ -72,13 +76,14 @@ def _draw_changes(axes: Axes, report: Report, colours: dict[str, str]) -> None:
         labels.append(f"{shorten(name, 30)}  {percent:+.0f}%")
     axes.set_yticks(range(len(shown)), labels, fontsize=9)
     axes.set_ylim(max(len(shown), 3) - 0.5, -0.5)
-    reach = 1.6 * max(10, *(100 * abs(one.largest_size.ratio - 1) for one in shown))
+    reach = 1.6 * max(10, *(100 * abs(change_of(one).ratio - 1) for one in shown))
     axes.set_xlim(max(-reach, -100), reach)
     axes.axvline(0, color=_BASELINE_COLOUR, linewidth=1)
     has_intervals = any(one.largest_size.low for one in shown)
     axes.set_xlabel("Change, %" + (" (lines: 95% intervals)" if has_intervals else ""))
     sizes = {difference.largest_bytes for difference in shown}
     title = f"At {format_size(sizes.pop())}" if len(sizes) == 1 else "At the largest size"
+    title = "Over all sizes" if over_all else title
     if len(shown) < len(report.differences):
         title += f": the {len(shown)} lowest of {len(report.differences)}"
     axes.set_title(title, fontsize=9)

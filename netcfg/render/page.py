@@ -99,7 +99,7 @@ def _headline(report: Report, findings: Sequence[Finding]) -> tuple[str, str]:
     if report.comparisons:
         worst = min(report.comparisons, key=lambda one: min(_ratios(one)))
         if not problems:
-            severity = "warning" if clear_changes(worst, -1) else "neutral"
+            severity = "warning" if min(_ratios(worst)) < 1 else "neutral"
         return severity, summary(worst)
     if ids := [finding.id for finding in problems if finding.severity == severity]:
         return severity, f"{counted(len(ids), severity)}: {', '.join(dict.fromkeys(ids))}"
@@ -113,7 +113,7 @@ def _headline(report: Report, findings: Sequence[Finding]) -> tuple[str, str]:
 
 
 def _ratios(compared: Compared) -> list[float]:
-    return [change.ratio for _, change in clear_changes(compared, -1)] or [1]
+    return [change.ratio for _, change in clear_changes(compared, -1) or compared.dips] or [1]
 
 
 def _verdicts(source: Source) -> Iterator[str]:

@@ -107,7 +107,7 @@ def size_figure(
 
 
 def draw_gains(axes: "Axes", results: Sequence[Result], names: Sequence[str]) -> None:
-    draw_effects(axes, results[0].search.effects if results[0].search else [])
+    draw_effects(axes, results[0])
 
 
 def draw_bandwidth(axes: "Axes", results: Sequence[Result], names: Sequence[str]) -> None:

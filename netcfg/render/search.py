@@ -24,8 +24,11 @@ def search_report(result: Result) -> str:
     legend = (
         f"{counted(launches, 'launch', 'launches')} in {format_rough_duration(search.spent_s)}."
     )
+    mark, role = ("*", "chosen") if result.verdict.best else ("?", "not confirmed")
     if search.effects:
-        legend += " Gains are the search's estimates, with 95% intervals; * means chosen."
+        legend += " Gains are the search's estimates, with 95% intervals"
+        has_marks = any(effect.chosen for effect in search.effects)
+        legend += f"; {mark} means {role}." if has_marks else "."
     idle = idle_axes(result)
     if search.built_in_axes and any(idle) and not all(idle):
         names = listed(axis.name for axis, reason in zip(plan.axes, idle, strict=True) if reason)
@@ -33,7 +36,7 @@ def search_report(result: Result) -> str:
     workload = f"Workload: {describe_workload(plan)}. {search.workload_note}"
     return text.sections(
         text.paragraph(workload) if plan.workload else "",
-        _effects_table(search.effects),
+        _effects_table(search.effects, mark),
         text.paragraph(legend),
     )
 
@@ -44,14 +47,14 @@ def describe_workload(plan: Plan) -> str:
     )
 
 
-def _effects_table(effects: list[Effect]) -> str:
+def _effects_table(effects: list[Effect], mark: str) -> str:
     if not effects:
         return ""
     # At least 10%, so that noise does not fill the bar.
     largest = max(0.1, *(effect.ratio - 1 for effect in effects))
     rows = [
         (
-            f"{'*' if effect.chosen else ' '} {describe_axis(effect.name, effect.op)}",
+            f"{mark if effect.chosen else ' '} {describe_axis(effect.name, effect.op)}",
             effect.value,
             describe_gain(Comparison({}, effect.ratio, effect.low, effect.high)),
             "#" * round(_LONGEST_BAR * (effect.ratio - 1) / largest),
@@ -61,7 +64,9 @@ def _effects_table(effects: list[Effect]) -> str:
     return text.table(("  variable", "best value", "gain", ""), rows)
 
 
-def draw_effects(axes: "Axes", effects: list[Effect]) -> None:
+def draw_effects(axes: "Axes", result: Result) -> None:
+    effects = result.search.effects if result.search else []
+    colour = _CHOSEN_COLOUR if result.verdict.best else _OTHER_COLOUR
     places = range(len(effects))
     axes.barh(
         places,
@@ -71,7 +76,7 @@ def draw_effects(axes: "Axes", effects: list[Effect]) -> None:
             [100 * max(effect.high - effect.ratio, 0) for effect in effects],
         ],
         height=0.6,
-        color=[_CHOSEN_COLOUR if effect.chosen else _OTHER_COLOUR for effect in effects],
+        color=[colour if effect.chosen else _OTHER_COLOUR for effect in effects],
         error_kw={"elinewidth": 0.9, "capsize": 2},
     )
     labels = (f"{describe_axis(effect.name, effect.op)} = {effect.value}" for effect in effects)
@@ -84,9 +89,8 @@ def draw_effects(axes: "Axes", effects: list[Effect]) -> None:
     low, high = axes.get_xlim()
     axes.set_xlim(min(low, -2), max(high, 10))
     axes.axvline(0, color="#333333", linewidth=0.8)
-    axes.set_xlabel(
-        "Estimated gain, % (95% intervals)\nOrange: chosen. Grey: left unchanged", fontsize=9
-    )
+    key = "Orange: chosen. Grey: left unchanged" if result.verdict.best else "No gain is confirmed"
+    axes.set_xlabel(f"Estimated gain, % (95% intervals)\n{key}", fontsize=9)
     axes.set_axisbelow(True)
     axes.grid(axis="x", color="#e5e5e5")
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,16 +1,24 @@
 """One result against another, and against the limits that a CI job or an acceptance test sets."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import fmean, median, variance
 
 import msgspec
+from msgspec.structs import replace
 
 from netcfg.findings import Finding, Severity, reports
 from netcfg.report.changes import Change, changes_between, not_recorded, run_conditions
+from netcfg.report.pairing import Series, needs_no_match, pair_up, series_of, settings_of
 from netcfg.report.read import Source
 from netcfg.results.collectives import bus_factor
-from netcfg.results.model import OK, Comparison, Point, Result, Sample, Settings, SizeResult
+from netcfg.results.model import (
+    NOT_RUN,
+    OK,
+    Comparison,
+    Result,
+    Settings,
+)
 from netcfg.results.statistics import CONFIDENCE, from_logarithm
 from netcfg.results.summary import (
     by_collective,
@@ -21,10 +29,9 @@ from netcfg.results.summary import (
 )
 from netcfg.units import counted, format_number, format_size, listed
 
-# One independent measurement: the logarithm of the bus bandwidth, by size.
-_Repeat = dict[int, float]
 # Runs on different days differ by this much without any cause.
 _LEAST_CHANGE = 0.05
+_LEAST_DIP = 0.2  # A single size is noisier.
 _MOST_CHANGES_SHOWN = 12
 
 
@@ -49,6 +56,7 @@ class Compared(msgspec.Struct):
     baseline: Source
     source: Source
     differences: list[Difference] = []
+    dips: list[tuple[str, Comparison]] = []  # Single sizes that clearly fell, with where.
     changes: list[Change] = []
     not_recorded: list[str] = []
     left_out: list[str] = []  # What only one of the two files measured.
@@ -56,25 +64,10 @@ class Compared(msgspec.Struct):
     findings: list[Finding] = []
 
 
-class _Series(msgspec.Struct):
-    result: Result
-    settings: Settings
-    repeats: list[_Repeat]
-    compared_sizes: set[int] = set()
-
-    def sizes_left_out(self) -> list[int]:
-        return sorted({size for repeat in self.repeats for size in repeat} - self.compared_sizes)
-
-    def describe_left_out(self) -> str:
-        name = f"{self.result.op or 'the run'}{_of(self.settings)}"
-        sizes = listed(map(format_size, reversed(self.sizes_left_out())), 3)
-        return f"{name} at {sizes}" if self.compared_sizes else name
-
-
 def compare(baseline: Source, other: Source) -> Compared:
     compared = Compared(baseline, other)
-    earlier, later = _series(baseline), _series(other)
-    for before, after in _pairs(earlier, later):
+    earlier, later = series_of(baseline), series_of(other)
+    for before, after in pair_up(earlier, later):
         repeats = before.repeats + after.repeats
         if sizes := sorted(set.intersection(*map(set, repeats))):
             compared.differences.append(
@@ -86,16 +79,17 @@ def compare(baseline: Source, other: Source) -> Compared:
                     largest_bytes=sizes[-1],
                 )
             )
+            compared.dips += _dips(before, after, sizes)
             before.compared_sizes.update(sizes)
             after.compared_sizes.update(sizes)
             compared.findings += _unlike(before.result, after.result, baseline.name, other.name)
-            compared.changes += changes_between(before.result, after.result, other.name)
+            compared.changes += _changes(before, after, other.name)
             compared.not_recorded = not_recorded(before.result, after.result)
     compared.left_out = [
-        f"{source.name}: {series.describe_left_out()}"
-        for source, its_series in ((baseline, earlier), (other, later))
-        for series in its_series
-        if series.sizes_left_out()
+        f"{source.name}: {_describe_left_out(series)}"
+        for source, own, others in ((baseline, earlier, later), (other, later, earlier))
+        for series in own
+        if series.sizes_left_out() and not (others and needs_no_match(series, own, others))
     ]
     compared.stopped_short = any(_stopped_short(other, series) for series in earlier)
     compared.changes = list(dict.fromkeys(compared.changes))
@@ -104,10 +98,34 @@ def compare(baseline: Source, other: Source) -> Compared:
     return compared
 
 
-def _stopped_short(later: Source, before: _Series) -> bool:
+def _dips(before: Series, after: Series, sizes: list[int]) -> list[tuple[str, Comparison]]:
+    confidence = 1 - (1 - CONFIDENCE) / len(sizes)  # Among many sizes, one is low by chance.
+    low = (size for size in sizes if _ratio(before, after, [size]).ratio <= 1 - _LEAST_DIP)
+    return [
+        (f"at {format_size(size)}", _ratio(before, after, [size]))
+        for size in low
+        if (_ratio(before, after, [size], confidence).high or 0) < 1
+    ]
+
+
+def _changes(before: Series, after: Series, name: str) -> list[Change]:
+    """A search's winner is a change of variables like any other."""
+    old, new = before.result, after.result
+    if before.is_tuned or after.is_tuned:
+        old, new = (replace(one.result, environment=one.environment) for one in (before, after))
+    return changes_between(old, new, name)
+
+
+def _describe_left_out(series: Series) -> str:
+    name = f"{series.result.op or 'the run'}{_of(series.settings)}"
+    sizes = listed(map(format_size, reversed(series.sizes_left_out())), 3)
+    return f"{name} at {sizes}" if series.compared_sizes else name
+
+
+def _stopped_short(later: Source, before: Series) -> bool:
     """Whether this series lacks a figure, and a run like it failed or was stopped."""
     return bool(before.sizes_left_out()) and any(
-        not result.complete or (point.status != OK and _settings(point) == before.settings)
+        not result.complete or (point.status != OK and settings_of(point) == before.settings)
         for result in by_collective(later.results)
         for point in result.all_points()
     )
@@ -121,23 +139,38 @@ def clear_changes(compared: Compared, direction: int) -> list[tuple[str, Compari
         return direction * (nearest - 1) > 0 and direction * (change.ratio - 1) >= _LEAST_CHANGE
 
     clear = ([m for m in one.measures() if is_clear(m[1])] for one in compared.differences)
-    return [measures[0] for measures in clear if measures]
+    return [_most_telling(measures, direction) for measures in clear if measures]
+
+
+def _most_telling(measures: list[tuple[str, Comparison]], direction: int) -> tuple[str, Comparison]:
+    """The largest size, unless the change over all sizes is much greater."""
+    excess = direction * (measures[-1][1].ratio - measures[0][1].ratio)
+    return measures[-1] if excess >= 2 * _LEAST_CHANGE else measures[0]
 
 
 def summary(compared: Compared) -> str:
     """For a reader who will read nothing else."""
     lacking = " Not all that was measured could be compared." if compared.left_out else ""
-    return _change(compared) + lacking
+    name = compared.source.name
+    points = [point for result in compared.source.results for point in judged_points(result)]
+    if any(size.wrong for point in points for size in point.sizes):
+        return f"The run in {name} gave wrong data, so its bandwidth does not count."
+    failed = sum(point.status not in (OK, NOT_RUN) for point in points)
+    failures = f"{failed} of {counted(len(points), 'setting')} failed in {name}. " if failed else ""
+    return failures + _change(compared) + lacking
 
 
 def _change(compared: Compared) -> str:
     name, baseline, total = compared.source.name, compared.baseline.name, len(compared.differences)
+    if compared.dips and not clear_changes(compared, -1):
+        where, dip = _deepest_dip(compared)
+        return f"Bandwidth is {1 - dip.ratio:.0%} lower {where} in {name} than in {baseline}."
     for direction, word in ((-1, "lower"), (1, "higher")):
         if clear := clear_changes(compared, direction):
             percent = abs(median(change.ratio for _, change in clear) - 1)
             scope = f", for {len(clear)} of {total} settings" if len(clear) < total else ""
             if all(where == "over all sizes" for where, _ in clear):
-                scope += ", but not at the largest size"
+                scope += ", over all sizes. The largest size changed less"
             return f"Bandwidth is {percent:.0%} {word} in {name} than in {baseline}{scope}."
     lowest = min(change.ratio for one in compared.differences for _, change in one.measures())
     if lowest <= 1 - _LEAST_CHANGE:
@@ -145,51 +178,13 @@ def _change(compared: Compared) -> str:
     return f"No clear change in bandwidth shows between {baseline} and {name}."
 
 
-def _series(source: Source) -> list[_Series]:
-    """Runs of nccl-tests with equal settings are the repeats of one measurement."""
-    found: dict[tuple[object, ...], _Series] = {}
-    for position, result in enumerate(by_collective(source.results)):
-        for point in result.all_points():
-            settings = _settings(point)
-            if repeats := list(filter(None, _repeats(point, result))):
-                key = (position, *sorted(settings.items()))
-                found.setdefault(key, _Series(result, settings, [])).repeats += repeats
-    return list(found.values())
+def _deepest_dip(compared: Compared) -> tuple[str, Comparison]:
+    return min(compared.dips, key=lambda dip: dip[1].ratio)
 
 
-def _settings(point: Point) -> Settings:
-    return {name: value for name, value in point.settings.items() if name != "run"}
-
-
-def _repeats(point: Point, result: Result) -> Iterator[_Repeat]:
-    # From the times, which unlike the bandwidths that nccl-tests prints are not rounded to 0.00.
-    launches: list[Sequence[Sample | SizeResult]] = [launch.samples for launch in point.launches]
-    for entries in launches or [point.sizes]:
-        yield {
-            entry.bytes: math.log(entry.bytes) - math.log(entry.time_us)
-            for entry in entries
-            if entry.bytes > 0 and entry.time_us > 0
-        }
-
-
-def _pairs(baseline: list[_Series], other: list[_Series]) -> list[tuple[_Series, _Series]]:
-    """Like with like. A lone baseline stands against each of its collective's, or else any."""
-    if len(baseline) == 1:
-        same_op = [after for after in other if after.result.op == baseline[0].result.op]
-        return [(baseline[0], after) for after in same_op or other]
-    pairs = []
-    for after in other:
-        alike = [
-            before
-            for before in baseline
-            if before.result.op == after.result.op and before.settings == after.settings
-        ]
-        alike.sort(key=lambda before: before.result.ranks != after.result.ranks)
-        pairs += [(before, after) for before in alike[:1]]
-    return pairs
-
-
-def _ratio(before: _Series, after: _Series, sizes: Sequence[int]) -> Comparison:
+def _ratio(
+    before: Series, after: Series, sizes: Sequence[int], confidence: float = CONFIDENCE
+) -> Comparison:
     """Welch's interval: the two files were measured apart, and need not be equally noisy."""
     old, new = (
         [fmean(repeat[size] for size in sizes) for repeat in series.repeats]
@@ -202,7 +197,7 @@ def _ratio(before: _Series, after: _Series, sizes: Sequence[int]) -> Comparison:
     total = sum(share for share, _ in shares)
     spread = sum(share**2 / freedom for share, freedom in shares)
     freedom = max(int(total**2 / spread + 1e-9), 1) if spread else 1
-    return Comparison(after.settings, *from_logarithm(gain, math.sqrt(total), freedom, CONFIDENCE))
+    return Comparison(after.settings, *from_logarithm(gain, math.sqrt(total), freedom, confidence))
 
 
 def _bus_factor_ratio(before: Result, after: Result) -> float:
@@ -246,7 +241,8 @@ def regression(compared: Compared, margin_percent: float) -> list[Finding]:
 
     It is an error, unless the 95% interval still includes no change at all. Then it is a warning:
     measure again with more repeats. A single run has no interval, so its figure decides. A file
-    gets one finding, for its largest fall, with what the two files record as changed.
+    gets one finding, for its largest fall, with what the two files record as changed. A clear fall
+    of 20% or more at only some smaller size is a warning.
     """
     falls = []
     for difference in compared.differences:
@@ -257,7 +253,7 @@ def regression(compared: Compared, margin_percent: float) -> list[Finding]:
         ]
         falls += sorted(beyond, key=lambda fall: fall[0])[:1]
     if not falls:
-        return []
+        return _regression_at_one_size(compared, margin_percent)
     may_be_noise, where, change = min(falls, key=lambda fall: (fall[0], fall[2].ratio))
     message = (
         f"Bus bandwidth{_of(change.settings)} changed by {describe_gain(change)} {where}, "
@@ -275,6 +271,20 @@ def regression(compared: Compared, margin_percent: float) -> list[Finding]:
     severity: Severity = "warning" if may_be_noise else "error"
     name = compared.source.name
     return [Finding("bandwidth-regression", severity, message, fix, name, evidence=evidence)]
+
+
+def _regression_at_one_size(compared: Compared, margin_percent: float) -> list[Finding]:
+    if not compared.dips:
+        return []
+    where, dip = _deepest_dip(compared)
+    if dip.ratio >= 1 - margin_percent / 100:
+        return []
+    message = (
+        f"Bus bandwidth{_of(dip.settings)} changed by {describe_gain(dip)} {where}. The largest "
+        f"size and the mean are within the margin of {margin_percent:g}%."
+    )
+    fix = "Measure that size again. NCCL may now choose another algorithm or protocol for it."
+    return [Finding("bandwidth-regression", "warning", message, fix, compared.source.name)]
 
 
 @reports("comparison-partial")

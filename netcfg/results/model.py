@@ -188,6 +188,7 @@ class Search(msgspec.Struct, kw_only=True):
     effects: list[Effect] = []
     gain_left: float | None = None  # The ratio by which other settings may still be faster.
     values_not_tried: int = 0
+    values_ruled_out: list[str] = []  # Their launches gave wrong data, or all failed.
 
 
 class Plan(msgspec.Struct, kw_only=True):

@@ -106,5 +106,15 @@ def _evidence(
         "sizes": ", ".join(map(format_size, plan.sizes)),
         "workload": ", ".join(rows),
         "date": result.created,
+        "earlier": _earlier_changes(parent.evidence) if parent else "",
     }
     return {key: text for key, text in evidence.items() if text}
+
+
+def _earlier_changes(evidence: dict[str, str]) -> str:
+    """The parent's own record, which is lost if the new profile replaces it."""
+    if "changed" not in evidence:
+        return ""
+    origin = f"{evidence.get('date', 'Undated')}, based on {evidence.get('based_on', 'no profile')}"
+    record = f"{origin}: {evidence['changed']}. {evidence.get('verdict', '')}".strip()
+    return "\n".join(filter(None, [evidence.get("earlier"), record]))

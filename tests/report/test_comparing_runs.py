@@ -102,6 +102,40 @@ def test_the_page_leads_with_the_change_without_a_gate(after, sentence, tmp_path
     assert "Nothing that both files record has changed" in shown
 
 
+def slowed(*factors):
+    """By size."""
+    after = sweep(lambda _: 1, seed=3)
+    for launch in (launch for point in after["points"] for launch in point["launches"]):
+        for sample, factor in zip(launch["samples"], factors, strict=True):
+            sample["times_us"][0] *= factor
+    return after
+
+
+@pytest.mark.parametrize(
+    ("factors", "sentence", "severity"),
+    [
+        ((3, 3, 1.08), r"5\d% lower in after.json than in before.json, over all sizes", "error"),
+        ((0.75, 1.33, 1), r"2\d% lower at 16 MiB in after.json", "warning"),
+    ],
+)
+def test_a_fall_at_smaller_sizes_leads_the_page(factors, sentence, severity, tmp_path):
+    command = saved(tmp_path, sweep(lambda _: 1, seed=1), slowed(*factors))
+    gate = ("--max-regression", 10, "--strict", "--html", "page.html")
+    report = netcfg_json(*command, *gate, cwd=tmp_path, expect=1)
+    assert "bandwidth-regression" in finding_ids(report, severity)
+    assert re.search(sentence, headline(tmp_path))
+
+
+def test_wrong_data_and_failed_settings_lead_the_page(tmp_path):
+    before, after = sweep(lambda _: 1, seed=1), sweep(lambda _: 1, seed=3)
+    after["points"][0] = {"settings": after["points"][0]["settings"], "status": "hung"}
+    netcfg(*saved(tmp_path, before, after), "--html", "page.html", cwd=tmp_path, expect=None)
+    assert headline(tmp_path).startswith("1 of 6 settings failed in after.json.")
+    after["points"][1]["sizes"][0]["wrong"] = 7
+    netcfg(*saved(tmp_path, before, after), "--html", "page.html", cwd=tmp_path, expect=None)
+    assert headline(tmp_path).startswith("The run in after.json gave wrong data")
+
+
 @pytest.mark.parametrize("lacking", [None, "settings", "sizes"])
 def test_the_summary_says_when_only_a_part_was_compared(lacking, tmp_path):
     after = sweep(lambda _: 1, seed=3)

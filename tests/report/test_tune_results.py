@@ -1,10 +1,12 @@
 """Results of `netcfg tune`, whose rows may be of several collectives."""
 
-from netcfg.results.model import Launch, Point, Sample, Search, Traffic
+import pytest
+
+from netcfg.results.model import Confirmation, Launch, Point, Sample, Search, Traffic
 from netcfg.results.store import save_result
 from netcfg.results.summary import summarise
 from tests.support import finding_ids, netcfg_json
-from tests.support.simulated_sweep import QPS, start
+from tests.support.simulated_sweep import QPS, SIZE, start
 
 MIB = 1024**2
 ROWS = [
@@ -35,3 +37,46 @@ def test_collectives_of_one_size_are_compared_apart_and_tried_settings_are_not(t
     ratios = {one["op"]: round(one["largest_size"]["ratio"], 2) for one in report["comparisons"]}
     assert ratios == {"all_gather": 0.5, "all_to_all": 1, "reduce_scatter": 1}
     assert finding_ids(report, "error", "warning") == ["bandwidth-regression"]
+
+
+def measured(settings, time_us):
+    samples = ([Sample(SIZE, [time_us * factor], 0)] for factor in (0.99, 1, 1.01))
+    return Point(settings=settings, launches=[Launch(samples=one) for one in samples])
+
+
+def save_run(path, queue_pairs, time_us, winner=None):
+    """A bench of one point, or with `winner`, its queue pairs and time, a search."""
+    result = start(combinations=[], environment={QPS: queue_pairs})
+    result.baseline, result.complete = measured({}, time_us), True
+    if winner:
+        result.search, result.verdict.best = Search(budget_s=60), {QPS: winner[0]}
+        candidate = measured(result.verdict.best, winner[1])
+        result.confirmation = Confirmation(candidate, measured({}, time_us))
+    summarise(result)
+    save_result(result, path)
+
+
+TUNED = ("8", 1000, ("2", 600))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "ratios", "changes"),
+    [
+        (TUNED, ("2", 800), [0.75], []),
+        (TUNED, ("2", 600), [1], []),
+        (TUNED, ("8", 1000), [1], []),
+        (("2", 600), TUNED, [1], []),
+        (("8", 1000), TUNED, [1], []),
+        (TUNED, ("8", 1000, ("4", 800)), [1, 0.75], [("2", "4")]),
+        (TUNED, ("2", 600, ("4", 500)), [1, 1.2], [("2", "4")]),
+    ],
+)
+def test_a_winner_stands_against_its_saved_profile_or_the_next_winner(
+    tmp_path, before, after, ratios, changes
+):
+    save_run(tmp_path / "a.json", *before)
+    save_run(tmp_path / "b.json", *after)
+    gate, fell = ("--max-regression", 10, "--strict"), int(min(ratios) < 1)
+    report = netcfg_json("report", "a.json", "b.json", *gate, cwd=tmp_path, expect=fell)
+    assert [round(one["all_sizes"]["ratio"], 2) for one in report["comparisons"]] == ratios
+    assert [(one["before"], one["after"]) for one in report["changes"]] == changes

@@ -8,12 +8,13 @@ import pytest
 
 from netcfg.host.snapshot import Device, Gpu, Host, Port
 from netcfg.nccl.versions import parse_version
+from netcfg.render.search import search_report
 from netcfg.results.model import Traffic
 from netcfg.sweep.checks import check_launches
 from netcfg.sweep.search.failures import draw_causes
 from netcfg.sweep.search.regression import Terms
 from netcfg.sweep.search.space import built_in_axes, choice_of, given_axes, settings_of
-from tests.support.simulated_search import Cluster, Landscape, answer_of, search
+from tests.support.simulated_search import AXES, Cluster, Landscape, answer_of, search
 from tests.support.simulated_sweep import QPS, start
 
 NEW, OLD = parse_version("2.30.7"), parse_version("2.16.5")
@@ -42,6 +43,27 @@ def test_a_steady_drift_is_not_taken_for_a_gain():
     result = search(Cluster(two_effects, 0, noise=0.01, trend=-0.01))
     assert answer_of(result) == (3, 0, 0, 0, 1, 0, 0)
     assert result.verdict.confirmed.low < math.exp(0.35) < result.verdict.confirmed.high
+
+
+def test_a_gain_that_fresh_launches_refute_is_not_shown_as_chosen():
+    points = search(Cluster(two_effects, 0, noise=0.01)).all_points()
+    searching = sum(len(point.launches) for point in points)
+    cluster = Cluster(lambda c: two_effects(c) * (cluster.launches <= searching), 0, noise=0.01)
+    result = search(cluster)
+    assert result.search.candidate
+    assert result.verdict.best is None
+    shown = " ".join(search_report(result).split())
+    assert "? means not confirmed" in shown
+    assert "*" not in shown
+
+
+def test_it_ends_when_every_change_fails_and_calls_none_of_them_slow():
+    cluster = Cluster(lambda choice: math.inf if any(choice) else 0, 0)
+    result = search(cluster, 1000)
+    assert cluster.launches < 100
+    assert len(result.search.values_ruled_out) == sum(len(axis.values) for axis in AXES)
+    assert "no change could be measured" in result.verdict.reason
+    assert "failed or gave wrong data: VARIABLE_0=1" in result.verdict.reason
 
 
 def test_it_ends_early_when_nothing_is_left_to_gain():

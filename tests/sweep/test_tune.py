@@ -7,6 +7,8 @@ import signal
 import pytest
 
 from netcfg.profile.load import load_profile
+from netcfg.results.store import load_result
+from netcfg.sweep.winner import winning_profile
 from tests.support import NETCFG, clean_environment, finding_ids, netcfg, netcfg_json, widest_line
 from tests.support.nodes import Process
 from tests.support.planted import BEST_KNOBS, KNOB_FACTOR, KNOB_FLAGS, KNOBS_AT_ZERO, with_clock
@@ -48,6 +50,13 @@ def test_the_profile_has_the_whole_environment_and_its_origin(tuned):
     assert saved.evidence["changed"] == "GLOO_KNOB_B from 0 to 2, GLOO_KNOB_D from 0 to 1"
     assert "+67%" in saved.evidence["verdict"]
     assert "NCCL_IB_TC=136" in netcfg("emit", path).stdout
+
+
+def test_tuning_a_tuned_profile_keeps_its_record(tuned):
+    path = tuned[0] / "team.yaml"
+    again = winning_profile(load_result(tuned[0] / "result.json"), load_profile(str(path)), path)
+    assert "based on lingjun: GLOO_KNOB_B from 0 to 2" in again.evidence["earlier"]
+    assert "+67%" in again.evidence["earlier"]
 
 
 def test_report_reads_the_result_and_bench_does_not_resume_it(tuned):

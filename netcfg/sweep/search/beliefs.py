@@ -59,7 +59,8 @@ class Beliefs:
         # Corruption can be rare, so a later good launch does not clear a value.
         corrupt = [c for c, one in launches if any(sample.wrong for sample in one.samples)]
         suspects = self._terms.indicators([self.baseline, *corrupt]).any(axis=0)
-        self._excluded = (idle[self._terms.axis_of_row] | suspects) * self._is_change
+        self._is_idle = idle[self._terms.axis_of_row]
+        self._excluded = (self._is_idle | suspects) * self._is_change
 
     def worth_trying(self) -> Choice:
         """A choice that may be the best, with each variable that is in doubt put to the test.
@@ -110,6 +111,20 @@ class Beliefs:
 
     def values_not_tried(self) -> int:
         return int(((self._tries == 0) & (self._excluded == 0)).sum())
+
+    def values_ruled_out(self) -> list[str]:
+        """Those of a launch with wrong data, and those that have only failed."""
+        lost = (self._excluded > 0) | ((self._tries > 0) & (self._successes == 0))
+        return [
+            f"{axis.name}={value}" + (f" for {axis.op}" if axis.op else "")
+            for index, axis in enumerate(self._axes)
+            for number, value in enumerate(axis.values, 1)
+            if lost[row := self._terms.row(index, number)] and not self._is_idle[row]
+        ]
+
+    def only_baseline_is_left(self) -> bool:
+        usable = self._successes * self._is_change * (self._excluded == 0)
+        return self.all_values_are_measured() and not usable.any()
 
     def all_values_are_measured(self) -> bool:
         """Apart from those that are excluded, or that only ever fail."""

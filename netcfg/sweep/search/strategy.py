@@ -131,7 +131,10 @@ class Searcher:
             self._is_settled = is_repeated and before == self._answer_if_clear(_FINAL_STEPS)
         if self._is_settled:
             return None
-        return self._search_proposal("trying", beliefs.worth_trying(), left)
+        choice = beliefs.worth_trying()
+        if choice == beliefs.baseline and beliefs.only_baseline_is_left():
+            return None
+        return self._search_proposal("trying", choice, left)
 
     def _answer_if_clear(self, steps: int) -> Choice | None:
         """Where little is left to gain, and no change is in doubt."""
@@ -165,6 +168,7 @@ class Searcher:
         search.effects = beliefs.effects(tables, answer)
         search.gain_left = beliefs.gain_left(tables, answer)
         search.values_not_tried = beliefs.values_not_tried()
+        search.values_ruled_out = beliefs.values_ruled_out()
         return answer
 
     def _confirm(self) -> Proposal | None:

@@ -5,7 +5,7 @@ from netcfg.results.summary import describe_gain, describe_settings
 from netcfg.sweep import verdict as grid
 from netcfg.sweep.relevance import idle_axes, why_no_effect
 from netcfg.sweep.scoring import WORTHWHILE_RATIO, large_sizes
-from netcfg.units import counted
+from netcfg.units import counted, listed
 
 # With fewer, an interval is too wide to confirm anything.
 FEWEST_PAIRS = 3
@@ -32,6 +32,11 @@ def judge_search(result: Result, plan: Plan, search: Search) -> Verdict:
         )
     else:
         verdict.reason = f"{_KEEP}: {_why_none_won(result, search)}"
+    if search.values_ruled_out:
+        verdict.reason += (
+            " Not judged, since a launch with them failed or gave wrong data: "
+            f"{listed(search.values_ruled_out, 8)}."
+        )
     for name in search.not_searched:
         verdict.reason += f" {grid.chosen_by_outage(name)}"
     verdict.reason += grid.backend_caveat(result)
@@ -59,6 +64,8 @@ def _so_far(result: Result, search: Search) -> str:
 
 
 def _why_none_won(result: Result, search: Search) -> str:
+    if search.values_ruled_out and not search.effects and not search.values_not_tried:
+        return "no change could be measured."
     reason = f"no change was measurably faster in {_launches(result)}."
     if search.values_not_tried:
         untried = counted(search.values_not_tried, "value")
