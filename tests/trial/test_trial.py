@@ -232,3 +232,23 @@ def test_the_report_shows_chunks_and_phases_and_reads_back(tmp_path):
     assert widest_line(shown) <= 80
     assert (tmp_path / "timeline.png").read_bytes().startswith(b"\x89PNG")
     assert shown in netcfg("report", tmp_path / "trial.json").stdout
+
+
+_ONE_GARBLED_MESSAGE = """
+def garble():
+    import pickle
+    from mpi4py import MPI
+    def loads(_):
+        MPI.pickle.__init__()
+        return pickle.loads(b"\\x80\\xb7")
+    MPI.pickle.__init__(pickle.dumps, loads)
+"""
+
+
+def test_a_garbled_all_gather_in_a_recovery_costs_no_rank(tmp_path):
+    env = at_step(tmp_path, 2, "comm.size == 3 and comm.rank == 2 and garble()")
+    with (tmp_path / "sitecustomize.py").open("a") as patch:
+        patch.write(_ONE_GARBLED_MESSAGE)
+    line = "--engine ulfm --workload montecarlo --nproc 3 --fault kill:1@5"
+    (run,) = trial(tmp_path, line, env=env)["runs"]
+    assert (run["verified"], run["survivors"]) == (True, 2)

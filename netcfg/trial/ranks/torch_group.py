@@ -15,6 +15,7 @@ import torch.distributed as dist
 
 from netcfg.engines.torch.engine import WITHOUT_WATCHDOG
 from netcfg.engines.torch.store import serve_store
+from netcfg.trial.ranks.exchange import gather_all
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -39,7 +40,7 @@ class TorchGroup:
         host = socket.gethostname()
         can_abort = hasattr(getattr(dist, "ProcessGroupNCCL", None), "abort")  # Not in old torch.
         gpus = torch.cuda.device_count() if can_abort else 0
-        ranks = comm.allgather((host, gpus, self._gpu))
+        ranks = gather_all(comm, (host, gpus, self._gpu))
         self._gpu = choose_gpu(ranks, comm.rank)
         self.backend = "gloo" if self._gpu is None else "nccl"
         if self._gpu is not None:

@@ -18,6 +18,7 @@ from mpi4py import MPI
 from netcfg.engines.mpi.shared_memory import unlink_segments
 from netcfg.results.trial import Chunk
 from netcfg.trial.ranks import checkpoints
+from netcfg.trial.ranks.exchange import gather_all
 from netcfg.trial.ranks.peers import PeerWatch
 from netcfg.trial.ranks.plan import EventKind, Fault, TrialPlan, inject, send_event
 from netcfg.trial.ranks.watchdog import DISMISSED, Heartbeat
@@ -104,7 +105,7 @@ class _Rank:
             if self.plan.recover == "checkpoint":
                 saved = checkpoints.load_newest(self.folder)
                 self.progress = saved or Progress(0, self.workload.initial_state())
-        peers = dict(self.comm.allgather((self.identity, self.peers.own)))
+        peers = dict(gather_all(self.comm, (self.identity, self.peers.own)))
         self.peers.watch(peers.values())
         self.hosts = {rank: peer.host for rank, peer in peers.items()}
         first_on_host = list(self.hosts.values()).index(self.host) == self.comm.rank
@@ -127,17 +128,18 @@ class _Rank:
 
     def _copy_newest_state(self) -> None:
         """A failure can stop some ranks a step behind the others, and a replacement has nothing."""
-        counts = self.comm.allgather(self.progress.steps_done)
+        counts = gather_all(self.comm, self.progress.steps_done)
         if min(counts) < max(counts):
             furthest = counts.index(max(counts))
             own = self.progress.state
             state = own if self.comm.rank == furthest else np.empty_like(own)
             self.comm.Bcast(state, root=furthest)
+            self.comm.Barrier()  # As in gather_all.
             self.progress = Progress(max(counts), state)
 
     def _respawn(self) -> None:
         # Get_failed() is often still empty here, so the dead are those missing after the shrink.
-        alive = dict(self.comm.allgather((self.identity, self.host)))
+        alive = dict(gather_all(self.comm, (self.identity, self.host)))
         dead = sorted(set(range(self.plan.nproc)) - set(alive))
         if not dead:
             return
@@ -181,7 +183,7 @@ class _Rank:
         It may be gone for good. If not, its daemon has forgotten the first launch, and a new
         process there would wait for ever for the addresses of that launch's ranks.
         """
-        originals = self.comm.allgather(self.host if self.plan.replaces is None else "")
+        originals = gather_all(self.comm, self.host if self.plan.replaces is None else "")
         usable = sorted(set(filter(None, originals)) or set(alive.values()))
         return [
             self.hosts[rank] if self.hosts.get(rank) in usable else usable[turn % len(usable)]
@@ -199,7 +201,7 @@ class _Rank:
 
     def _admit(self, comm: MPI.Intracomm, bridge: MPI.Intracomm | None) -> None:
         """Takes in each host's replacements in turn. Then every process has its first rank."""
-        while any(waiting := comm.allgather(bridge is not None)):
+        while any(waiting := gather_all(comm, bridge is not None)):
             parent = waiting.index(True)
             joint = comm.Create_intercomm(parent, bridge or comm, 1)
             if comm.rank == parent:
