@@ -50,6 +50,8 @@ def misbehave(fault, given, data, group):
         raise ValueError("a bad sample")
     elif fault == "exit":
         sys.exit(0)
+    elif fault == "receive":
+        dist.recv(data, dist.get_rank() ^ 1)
     elif fault == "operation":
         dist.broadcast(data, dist.get_rank(), group=group)
     elif fault == "size":

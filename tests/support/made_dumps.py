@@ -4,6 +4,10 @@ import json
 import pickle
 import random
 
+import pytest
+
+from netcfg.diagnose.diagnosis import diagnose_files
+
 _START_NS = 1_750_000_000 * 10**9
 _TRANSFER_S = 0.0005
 _FRAMES = [
@@ -11,12 +15,20 @@ _FRAMES = [
     {"name": "step", "filename": "/job/train.py", "line": 40},
 ]
 
+backends = pytest.mark.parametrize("backend", ["nccl", "gloo"])
+
+
+def problems(*paths):
+    findings = diagnose_files(list(map(str, paths))).findings
+    return [(found.id, *found.ranks) for found in findings if found.severity != "info"]
+
 
 class MadeJob:
     """Groups are tuples of ranks. `tensor` has the neighbours, and `data` every `width`-th."""
 
     def __init__(self, size, width=2, backend="nccl", seed=0):
         self.backend = backend
+        self.unrecorded_sends = 0  # Before each collective, as on gloo.
         self.world = tuple(range(size))
         self.tensor = [self.world[first : first + width] for first in range(0, size, width)]
         self.data = [self.world[first::width] for first in range(width)]
@@ -102,7 +114,7 @@ class MadeJob:
             "thread_id": "140000000000000",
             "collective_seq_id": number,
             "p2p_seq_id": 0,
-            "op_id": number,
+            "op_id": number * (1 + self.unrecorded_sends),
             "profiling_name": f"{self.backend}:{name}",
             "time_created_ns": start_ns + int(created * 1e9),
             "input_sizes": [[size]],

@@ -3,7 +3,6 @@
 import gzip
 import json
 import pickle
-import random
 import shutil
 
 import pytest
@@ -11,14 +10,7 @@ import pytest
 from netcfg.diagnose.diagnosis import diagnose_files
 from netcfg.logs.dumps.flight_recorder import read_dump
 from tests.support import DATA, netcfg, netcfg_json, widest_line
-from tests.support.made_dumps import MadeJob
-
-backends = pytest.mark.parametrize("backend", ["nccl", "gloo"])
-
-
-def problems(*paths):
-    findings = diagnose_files(list(map(str, paths))).findings
-    return [(found.id, *found.ranks) for found in findings if found.severity != "info"]
+from tests.support.made_dumps import MadeJob, backends, problems
 
 
 def stall(job, culprit, failed=False):
@@ -159,6 +151,15 @@ def test_a_pipeline_waits_along_its_receives(tmp_path):
     assert problems(job.write(tmp_path)) == [("rank-absent", 0)]
 
 
+def test_a_stuck_broadcast_may_have_unlike_roots(tmp_path):
+    job = MadeJob(4).steps(3)
+    job.enter(job.world, job.world, name="broadcast")
+    (found,) = diagnose_files([str(job.write(tmp_path))]).findings
+    assert (found.id, found.line) == ("collective-stuck", 40)
+    assert "unlike roots" in found.message
+    assert "not to the code" not in found.message
+
+
 def test_the_parts_of_a_finished_batch_are_no_open_calls(tmp_path):
     job = MadeJob(2, width=1).steps(3, flat=True)
     for _ in range(3):
@@ -192,147 +193,6 @@ def test_ranks_may_bring_unlike_amounts_to_an_all_to_all(tmp_path):
     for rank in job.world:
         job.enter([rank], job.world, name="all_to_all", size=rank + 1, done=1)
     assert problems(job.write(tmp_path)) == []
-
-
-CLOCKS = {
-    "one clock": {},
-    "a host is seconds ahead": {4: 5, 5: 5, 6: 5, 7: 5},
-    "a host is a little ahead": {4: 0.03, 5: 0.03, 6: 0.03, 7: 0.03},
-    "a host is behind": {0: -0.25, 1: -0.25, 2: -0.25, 3: -0.25},
-}
-
-
-@backends
-@pytest.mark.parametrize("flat", [False, True])
-@pytest.mark.parametrize("clocks", CLOCKS)
-@pytest.mark.parametrize("culprit", [None, 0, 4, 7])
-def test_a_rank_a_tenth_of_a_step_late_whatever_the_clocks(
-    tmp_path, backend, flat, clocks, culprit
-):
-    job = MadeJob(8, backend=backend).steps(40, late={culprit: 0.01}, flat=flat)
-    job.write(tmp_path, ahead_s=CLOCKS[clocks])
-    assert problems(tmp_path) == ([] if culprit is None else [("straggler", culprit)])
-
-
-@backends
-@pytest.mark.parametrize("flat", [False, True])
-@pytest.mark.parametrize("seed", range(4))
-def test_a_clock_for_each_rank_makes_no_straggler(tmp_path, backend, flat, seed):
-    draw = random.Random(seed)
-    clocks = {rank: draw.uniform(-3, 3) for rank in range(4)}
-    job = MadeJob(4, backend=backend, seed=seed).steps(40, flat=flat)
-    assert problems(job.write(tmp_path, ahead_s=clocks)) == []
-
-
-@backends
-@pytest.mark.parametrize("clocks", [{}, {0: -2, 1: 3, 2: 0.7, 3: -9}])
-def test_the_cost_of_a_straggler_is_counted_once(tmp_path, backend, clocks):
-    job = MadeJob(4, backend=backend)
-    for _ in range(40):
-        job.work(0.1, late={2: 0.05})
-        job.call(job.world, size=1)
-        job.call(job.world, size=2)
-    (found,) = diagnose_files([str(job.write(tmp_path, ahead_s=clocks))]).findings
-    assert found.ranks == (2,)
-    assert float(found.message.split("about ")[1].split(" ms")[0]) == pytest.approx(50, abs=3)
-
-
-@backends
-def test_a_straggler_among_queued_gradient_buckets(tmp_path, backend):
-    job = MadeJob(4, backend=backend)
-    for _ in range(40):
-        job.work(0.1, late={1: 0.03})
-        for bucket in range(1, 5):
-            job.work(0.005)
-            job.call(job.world, queued=bucket < 4, size=bucket)
-    (found,) = diagnose_files([str(job.write(tmp_path))]).findings
-    assert found.ranks == (1,)
-    assert float(found.message.split("about ")[1].split(" ms")[0]) == pytest.approx(30, abs=3)
-
-
-@backends
-@pytest.mark.parametrize("culprit", [None, 1])
-def test_a_tenth_of_a_step_where_all_buckets_are_alike(tmp_path, backend, culprit):
-    job = MadeJob(4, backend=backend)
-    for _ in range(30):
-        job.work(0.2, late={culprit: 0.02})
-        for bucket in range(4):
-            job.work(0.001)
-            job.call(job.world, queued=bucket < 3)
-    assert problems(job.write(tmp_path)) == ([("straggler", culprit)] if culprit else [])
-
-
-def noisy_buckets(steps, late_s, noise_s, buckets=4, seed=0):
-    job, draw = MadeJob(4, seed=seed), random.Random(seed)
-    for _ in range(steps):
-        job.work(0.2, late={r: draw.uniform(0, noise_s) + late_s * (r == 1) for r in job.world})
-        for bucket in range(buckets):
-            job.work(0.001)
-            job.call(job.world, queued=bucket < buckets - 1)
-    return job
-
-
-@pytest.mark.parametrize("buckets", [2, 4, 25])
-def test_alike_buckets_are_not_counted_as_steps(tmp_path, buckets):
-    noisy_buckets(10, 0, 0, buckets).write(tmp_path)
-    waits = diagnose_files([str(tmp_path)]).waits
-    assert "In only 9 steps" in waits.checked
-    assert not waits.slow_ranks_ruled_out
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_a_late_rank_that_noise_hides_is_not_cleared_and_more_steps_name_it(tmp_path, seed):
-    diagnosis = diagnose_files([str(noisy_buckets(20, 0.035, 0.15, seed=seed).write(tmp_path))])
-    assert not diagnosis.waits.slow_ranks_ruled_out
-    assert problems(noisy_buckets(400, 0.035, 0.15, seed=seed).write(tmp_path)) == [
-        ("straggler", 1)
-    ]
-
-
-def test_a_noisy_healthy_job_is_cleared_only_after_enough_steps(tmp_path):
-    said = " ".join(netcfg("diagnose", noisy_buckets(20, 0, 0.2).write(tmp_path)).stdout.split())
-    assert "noise could hide a slow rank" in said
-    assert "No rank holds" not in said
-    said = netcfg("diagnose", noisy_buckets(400, 0, 0.2).write(tmp_path), "--strict").stdout
-    assert "No rank holds the others up" in said
-
-
-def test_a_checkpoint_now_and_then_is_no_straggler_but_turning_slow_is(tmp_path):
-    job = MadeJob(4)
-    for _ in range(3):
-        job.steps(20).steps(1, late={0: 5})
-    assert problems(job.write(tmp_path)) == []
-    assert problems(job.steps(70, late={3: 0.03}).write(tmp_path)) == [("straggler", 3)]
-
-
-@pytest.mark.parametrize("steps", [3, 5, 8, 20])
-def test_a_few_of_the_schedulers_time_slices_make_no_straggler(tmp_path, steps):
-    MadeJob(4).steps(steps, seconds=0.02, late={1: 0.004}).write(tmp_path)
-    assert problems(tmp_path) == []
-
-
-@pytest.mark.parametrize("steps", [5, 6, 8, 12])
-def test_chance_makes_no_straggler_in_a_short_noisy_job(tmp_path, steps):
-    for seed in range(25):
-        job, draw = MadeJob(4, seed=seed), random.Random(seed)
-        for _ in range(steps):
-            job.steps(1, seconds=1, late={rank: draw.choice([0, 0.2]) for rank in job.world})
-        assert problems(job.write(tmp_path)) == []
-
-
-def test_a_few_steps_show_a_regular_delay_but_clear_nobody_of_a_small_one(tmp_path):
-    MadeJob(4).steps(6, seconds=1, late={2: 0.5}).write(tmp_path)
-    assert problems(tmp_path) == [("straggler", 2)]
-    MadeJob(4).steps(6).write(tmp_path)
-    assert "In only 5 steps" in diagnose_files([str(tmp_path)]).waits.checked
-
-
-@pytest.mark.parametrize(
-    ("job", "expected"),
-    [("healthy", []), ("rank-1-late", [("straggler", 1)]), ("ddp-rank-2-late", [("straggler", 2)])],
-)
-def test_real_jobs_on_overloaded_cores(job, expected):
-    assert problems(DATA / "dumps" / job) == expected
 
 
 def test_a_damaged_pickle_gets_no_more_memory_than_a_sound_one(tmp_path):

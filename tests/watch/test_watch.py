@@ -55,6 +55,12 @@ def test_the_culprit_alone_is_named(watch, job, tmp_path, fault, finding, functi
         assert any(line.endswith(f"in {function}") for line in found.evidence)
 
 
+def test_a_receive_that_nobody_answers_is_a_deadlock(watch, job, tmp_path):
+    watch(*END_ON_STALL, *job(4, "--fault", "receive", "--rank", 3, "--layout", "flat")).wait(1)
+    (found,) = problems(tmp_path / "out")
+    assert (found.id, found.ranks) == ("collective-deadlock", (3,))
+
+
 def test_under_torchrun_a_timeout_names_the_rank_that_never_came(watch, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
     torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port("127.0.0.1")]

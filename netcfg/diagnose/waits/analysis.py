@@ -18,8 +18,8 @@ from netcfg.diagnose.waits.mismatch import (
 )
 from netcfg.diagnose.waits.positions import UNRECORDED, Positions
 from netcfg.diagnose.waits.ranks import Ranks
-from netcfg.diagnose.waits.steps import FEWEST_STEPS, steps_in
-from netcfg.diagnose.waits.stragglers import AMPLE_STEPS, Straggler, find_stragglers
+from netcfg.diagnose.waits.steps import FEWEST_STEPS
+from netcfg.diagnose.waits.stragglers import AMPLE_STEPS, Pace, Straggler, judge_pace
 from netcfg.diagnose.waits.table import GroupRow, Waits
 from netcfg.diagnose.waits.wording import Scene
 from netcfg.findings import Finding
@@ -71,8 +71,8 @@ def analyse(
             findings.append(wording.absent(scene, scene.graph.absent, from_stacks=False))
     elif not mismatch or mismatch.went_on:
         findings += filter(None, [_cause_of_hang(job)])
-    slow, hidden_share = (None, 0.0) if mismatch else _straggler(job)
-    if slow:
+    slow, pace = _slow_rank(job)
+    if slow and not mismatch:
         # After a hang it is only a remark, so that one rank stands out as the cause.
         findings += [] if any(found.severity != "info" for found in findings) else [slow]
     findings += _gaps(job, explained=bool(findings))
@@ -89,7 +89,7 @@ def analyse(
             }
             findings += counter_findings(counters)
     rows = _group_rows(scene.positions, scene.graph, mismatch)
-    doubt = "" if slow else _doubt_of_pace(job, hidden_share)
+    doubt = "" if slow else _doubt_of_pace(job, pace)
     cleared = not (slow or doubt or mismatch or scene.graph.waits or job.without_dump)
     return findings, Waits(_checked(job, doubt), rows, slow_ranks_ruled_out=cleared)
 
@@ -212,6 +212,8 @@ def _root_of_waits(job: _Job) -> Finding | None:
         return wording.unresponsive(scene, silent)
     if stuck := [wait for wait in graph.stuck if wait.group != UNRECORDED]:
         return wording.stuck(scene, stuck) if job.groups else None
+    if not graph.unknown and [wait.call.operation for wait in graph.stuck] in (["recv"], ["send"]):
+        return wording.unanswered(scene, graph.stuck[0])
     if graph.unknown and any(dump.unfinished for own in job.dumps.by_rank.values() for dump in own):
         reason = f"Ranks wait in a collective, but there is no dump of {ranks.name(graph.unknown)}."
         return wording.stalled(scene, reason, "warning" if scene.still_running else "error")
@@ -258,13 +260,15 @@ def _lone_call(job: _Job) -> Wait | None:
     return wait if is_new else None
 
 
-def _straggler(job: _Job) -> tuple[Finding | None, float]:
-    """Also the share of the time that a rank could cost unseen."""
+def _slow_rank(job: _Job) -> tuple[Finding | None, Pace]:
     ranks = job.scene.ranks
     measured = job.dumps.by_rank.keys() <= ranks.clock_ahead_ns.keys()
     clocks = ranks.clock_ahead_ns if measured else estimate_clocks(job.groups, ranks.hosts)
-    slow, hidden_share = find_stragglers(job.groups, clocks)
-    return _weighed_against_clocks(job, slow, clocks, measured) if slow else None, hidden_share
+    pace = judge_pace(job.groups, clocks)
+    if pace.stragglers:
+        return _weighed_against_clocks(job, pace.stragglers, clocks, measured), pace
+    longest = max(pace.pauses, key=lambda pauses: pauses.share, default=None)
+    return wording.paused(job.scene, longest) if longest else None, pace
 
 
 def _weighed_against_clocks(
@@ -278,7 +282,7 @@ def _weighed_against_clocks(
         return wording.straggler(job.scene, slow, "sure")
     if len(slow) > 1:  # Late together at every call: more likely a host's clock than its speed.
         clocks = with_own_clock({one.rank for one in slow}, job.groups, clocks)
-        others = find_stragglers(job.groups, clocks).stragglers
+        others = judge_pace(job.groups, clocks).stragglers
         if len(others) != 1:
             return wording.straggler(job.scene, slow, "unlikely")
         slow = others
@@ -342,21 +346,27 @@ def _checked(job: _Job, doubt_of_pace: str) -> str:
     return " ".join(filter(None, [*notes, doubt_of_pace]))
 
 
-def _doubt_of_pace(job: _Job, hidden_share: float) -> str:
+def _doubt_of_pace(job: _Job, pace: Pace) -> str:
     """Why a slow rank may have been missed."""
-    every = [dump for own in job.dumps.by_rank.values() for dump in own]
-    steps = steps_in(max(every, key=lambda dump: len(dump.numbers))) if every else 0
-    if steps < FEWEST_STEPS:
-        return "Slow ranks were not looked for: that needs dumps of several steps."
+    if pace.steps < FEWEST_STEPS:
+        is_full = any(dump.wrapped for own in job.dumps.by_rank.values() for dump in own)
+        remedy = " Raise TORCH_FR_BUFFER_SIZE." if is_full else ""
+        return f"Slow ranks were not looked for: that needs dumps of several steps.{remedy}"
     if job.scene.graph.waits:
         return ""
-    if hidden_share:
+    if doubt := max(pace.doubts, default=None):
+        name = job.scene.ranks.name([doubt.rank])
+        if doubt.reason == "noise":
+            return (
+                f"A slow rank is not ruled out: in these {pace.steps} steps, {name} could cost up "
+                f"to {doubt.share:.0%} of the time, which cannot be told from noise."
+            )
         return (
-            f"In these {steps} steps, noise could hide a slow rank that costs "
-            f"{hidden_share:.0%} of the time. More steps narrow that."
+            f"A slow rank is not ruled out: {name} is late for {doubt.share:.0%} of the time, but "
+            "after sends, receives or calls that the others lack, so it may have been waiting too."
         )
-    if steps < AMPLE_STEPS:
-        return f"In only {steps} steps, a slow rank may not stand out from the noise."
+    if pace.steps < AMPLE_STEPS:
+        return f"In only {pace.steps} steps, a slow rank may not stand out from the noise."
     return ""
 
 

@@ -198,7 +198,7 @@ def add_waits_from_stacks(positions: Positions, ranks: Ranks, with_dump: Collect
     if not inside and not with_dump and not waiting:
         # With NCCL, ranks wait wherever they next read a result: most of them on the same line.
         for frame, count in Counter(stack[0] for stack in alive.values()).most_common(1):
-            if len(alive) / 2 < count < len(alive):
+            if len(alive) / 2 < count < len(alive) and "importlib" not in frame.filename:
                 inside = {rank for rank, stack in alive.items() if stack[0] == frame}
     positions.progress += [
         Progress(rank, UNRECORDED, 0, Call(1, alive[rank][0].name)) for rank in inside

@@ -3,6 +3,7 @@
 import numpy as np
 
 from netcfg.diagnose.waits.groups import Integers, column
+from netcfg.diagnose.waits.lateness import Timeline
 from netcfg.logs.dumps.flight_recorder import Dump
 
 FEWEST_STEPS = 4
@@ -10,18 +11,28 @@ _LONGEST_CYCLE = 512
 _LEAST_CORRELATION = 0.6
 
 
-def steps_in(dump: Dump) -> int:
-    return max(len(dump.numbers) - 1, 0) // step_lengths(dump)[-1]
+def step_lengths(line: Timeline) -> list[int]:
+    """By the cycle of calls, and also by a rarer mark where there is one.
 
-
-def step_lengths(dump: Dump) -> list[int]:
-    """By the kinds of calls, and also by their times where that is longer.
-
-    DDP's buckets can be all alike. Then only the pause before the first one shows the step.
+    A step's calls can be nearly all alike. Then a large reduction shows its end, or with DDP's
+    buckets only the pause before the first one.
     """
-    by_kind = cycle_length(column(dump.kind_indexes)) or 1
-    by_time = by_kind * _rhythm(np.diff(column(dump.created_ns)[::by_kind]))
-    return sorted({by_kind, by_time})
+    by_kind = cycle_length(column(line.dump.kind_indexes)) or 1
+    gaps = np.diff(np.cumsum(line.usual_gaps())[::by_kind])
+    return sorted({by_kind, max(_spacing_of_gradients(line.dump), by_kind * _rhythm(gaps))})
+
+
+def _spacing_of_gradients(dump: Dump) -> int:
+    """The barrier of a checkpoint and the sum of a metric can be as regular, but are small."""
+    kinds = column(dump.kind_indexes)
+    counts = np.bincount(kinds)
+    usual_elements, spacing = dump.kinds[int(counts.argmax())].input_elements, 1
+    for number in np.flatnonzero(counts >= FEWEST_STEPS - 1):
+        kind, apart = dump.kinds[number], np.diff(np.flatnonzero(kinds == number))
+        is_large = "reduce" in kind.operation and kind.input_elements > usual_elements
+        if is_large and np.ptp(apart) == 0 and apart[0] * (counts[number] + 1) >= len(kinds):
+            spacing = max(spacing, int(apart[0]))
+    return spacing
 
 
 def cycle_length(values: Integers) -> int | None:
@@ -34,12 +45,14 @@ def cycle_length(values: Integers) -> int | None:
 
 
 def _rhythm(gaps: Integers) -> int:
-    """After how many gaps their lengths repeat."""
+    """After how many gaps a long one returns."""
     recent = gaps[-FEWEST_STEPS * _LONGEST_CYCLE :]
     if len(recent) < 2 * FEWEST_STEPS:
         return 1
     # Start-up or a checkpoint would outweigh all the steps.
     clipped = np.minimum(recent, np.sort(recent)[-FEWEST_STEPS])
+    if clipped.max() < 2 * np.median(recent):
+        return 1
     centred = clipped - clipped.mean()
     products = np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * len(centred))) ** 2)
     by_lag = products[1 : len(recent) // FEWEST_STEPS + 1]

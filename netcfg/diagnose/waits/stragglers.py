@@ -1,31 +1,30 @@
-"""The ranks that the others keep waiting for.
-
-A rank that waited for a straggler in one group comes late to the next. So a rank is charged only
-with the lateness that it added itself, since the last member entered its previous collective.
-"""
+"""The ranks that the others keep waiting for, and those that cannot be cleared of it."""
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netcfg.diagnose.waits.clocks import carries_over
 from netcfg.diagnose.waits.groups import Group, Integers, column
+from netcfg.diagnose.waits.lateness import Timeline, timelines
 from netcfg.diagnose.waits.steps import FEWEST_STEPS, step_lengths
-from netcfg.logs.dumps.flight_recorder import Dump
 from netcfg.results.statistics import t_critical
 
 AMPLE_STEPS = 16  # Below this, only a very regular delay is beyond chance.
 _LEAST_SHARE = 0.04  # Of the job's time.
-_LEAST_DOUBT = 0.08  # A job is cleared only if noise cannot hide this share.
+_LEAST_RECENT_SHARE = 0.2  # Other work on a host can cost less than this for a while.
+_LEAST_DOUBT = 0.08  # A job is cleared only if no rank can cost this share.
 _LEAST_NS = 2_000_000  # The scheduler of a busy host makes differences below this.
 _LEAST_TOTAL_NS = 100_000_000  # And it can favour one process for a moment.
+_SHORTEST_PAUSE_NS = 100_000_000
+_FEWEST_PAUSES = 3
+_RAREST_DELAY = 0.1  # Of the steps. What is rarer may well be a checkpoint.
 _SLICES = 16
 _FALSE_ALARMS = 0.002  # For each job.
-_FEW_MEMBERS = 8
 
 
 @dataclass
@@ -35,106 +34,80 @@ class Straggler:
     step_s: float
     group: Group  # Where it is latest.
     index: int  # Of such a call in its dump.
-    always_late: bool  # At every call alike, as it would also seem if its clock were ahead.
+    is_recent: bool  # Only the latest steps show it.
+    always_late: bool = False  # At every call alike, as it would also seem if its clock were ahead.
 
 
-class Lateness(NamedTuple):
-    stragglers: list[Straggler]
-    hidden_share: float  # What another rank could cost unseen in the noise, or 0 if that is little.
+class Pauses(NamedTuple):
+    """Long waits for one rank, though not in step after step."""
+
+    rank: int
+    times: int
+    usual_s: float
+    share: float
+    group: Group
+    call: int  # The index of such a call in its dump.
+
+
+class Doubt(NamedTuple):
+    share: float  # The most that the rank could cost.
+    rank: int
+    reason: Literal["noise", "unlike work"]
 
 
 @dataclass
-class _Timeline:
-    """One entry for each call in a rank's dump, on the common clock."""
-
-    dump: Dump
-    entered: Integers
-    released: Integers  # When the last member entered, or 0.
-    late: Integers
-    charged: Integers
+class Pace:
+    steps: int = 0
+    stragglers: list[Straggler] = field(default_factory=list)  # The worst first.
+    pauses: list[Pauses] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
 
 
-def find_stragglers(groups: list[Group], ahead_ns: Mapping[int, int]) -> Lateness:
-    lines: dict[int, _Timeline] = {}
-    for rank, dump in _main_dumps(groups).items():
-        entered = column(dump.created_ns) - ahead_ns.get(rank, 0)
-        lines[rank] = _Timeline(dump, entered, *np.zeros((3, len(entered)), dtype=np.int64))
-    shared = list(_shared_calls(groups, lines))
-    for calls in shared:
-        entries = np.stack([line.entered[indexes] for line, indexes in calls])
-        last = entries.max(axis=0)
-        for (line, indexes), late in zip(calls, _against_others(entries), strict=True):
-            line.released[indexes], line.late[indexes] = last, late
-    for calls in shared:
-        _charge(calls)
-    found, hidden_share = [], 0.0
+class _View(NamedTuple):
+    """Some part of the record, cut into steps or slices."""
+
+    bounds: Integers
+    least_share: float = _LEAST_SHARE
+    is_recent: bool = False
+    has_slices: bool = False
+
+
+def judge_pace(groups: list[Group], ahead_ns: Mapping[int, int]) -> Pace:
+    lines = timelines(groups, ahead_ns)
+    pace = Pace()
+    if longest := max(lines.values(), key=lambda line: len(line.entered), default=None):
+        pace.steps = (len(longest.entered) - 1) // step_lengths(longest)[-1]
     for rank, line in lines.items():
+        if len(line.entered) <= FEWEST_STEPS:
+            continue
+        if share := _doubtful(line.unexplained.sum() / max(np.ptp(line.entered), 1), line):
+            pace.doubts.append(Doubt(share, rank, "unlike work"))
         if not _is_often_late(line):
             continue  # Most ranks leave here, which keeps a large job quick.
         _drop_carried_over(line)
-        lengths = step_lengths(line.dump)
-        if straggler := _judge(rank, line, lengths, groups, len(lines)):
-            found.append(straggler)
-        else:
-            hidden_share = max(hidden_share, _hidden_share(line, lengths[-1]))
-    return Lateness(sorted(found, key=lambda straggler: -straggler.share), hidden_share)
+        lengths = step_lengths(line)
+        if straggler := _straggler(rank, line, lengths, groups, len(lines)):
+            pace.stragglers.append(straggler)
+        elif pauses := _pauses(rank, line, lengths[-1], groups):
+            pace.pauses.append(pauses)
+        elif share := _doubtful(_most_share(line, lengths[-1]), line):
+            pace.doubts.append(Doubt(share, rank, "noise"))
+    pace.stragglers.sort(key=lambda straggler: -straggler.share)
+    slow = {straggler.rank for straggler in pace.stragglers}
+    for straggler in pace.stragglers:
+        straggler.always_late = _is_always_late(straggler, lines[straggler.rank], groups, slow)
+    return pace
 
 
-def _main_dumps(groups: list[Group]) -> dict[int, Dump]:
-    """A job on NCCL often has a gloo group too, for a few calls."""
-    dumps = [(rank, series.dump) for group in groups for rank, series in group.series.items()]
-    return dict(sorted(dumps, key=lambda pair: len(pair[1].numbers)))
+def _is_often_late(line: Timeline) -> bool:
+    """In the whole record, in its newer half, or at its end."""
+    lost = np.cumsum(np.maximum(line.charged[:0:-1], 0))
+    shares = lost / np.maximum(line.entered[-1] - line.entered[-2::-1], 1)
+    lately = shares[AMPLE_STEPS - 1 :].max(initial=0) >= _LEAST_RECENT_SHARE / 2
+    return bool(lately or max(shares[-1], shares[len(shares) // 2]) >= _LEAST_SHARE / 2)
 
 
-def _shared_calls(
-    groups: list[Group], lines: Mapping[int, _Timeline]
-) -> Iterator[list[tuple[_Timeline, Integers]]]:
-    for group in groups:
-        numbers, indexes = group.shared_calls()
-        calls = [
-            (lines[rank], own)
-            for rank, own in indexes.items()
-            if group.series[rank].dump is lines[rank].dump
-        ]
-        if len(calls) > 1 and len(numbers):
-            yield calls
-
-
-def _against_others(values: Integers) -> Integers:
-    """Each row less the median of the other rows."""
-    values = values - values[0]  # Nanoseconds since 1970 do not fit a float.
-    if len(values) > _FEW_MEMBERS:
-        return column(values - np.median(values, axis=0))
-    others = (np.median(np.delete(values, row, axis=0), axis=0) for row in range(len(values)))
-    return column(values - np.stack(list(others)))
-
-
-def _charge(calls: list[tuple[_Timeline, Integers]]) -> None:
-    work = np.stack([_work_before(line)[indexes] for line, indexes in calls])
-    known = (work >= 0).all(axis=0)
-    for (line, indexes), extra in zip(calls, _against_others(work), strict=True):
-        late = line.late[indexes]
-        # Being early counts too, so that chance cancels out.
-        smaller = np.sign(late) * np.minimum(np.abs(late), np.abs(extra))
-        line.charged[indexes] = np.where(known & (np.sign(late) == np.sign(extra)), smaller, 0)
-
-
-def _work_before(line: _Timeline) -> Integers:
-    """The time from the previous collective to each call, or -1 after a send or receive."""
-    released, previous, entered = line.released[:-1], line.entered[:-1], line.entered[1:]
-    ready = np.where(entered >= released, released, previous)
-    return np.concatenate([[-1], np.where(released > 0, entered - ready, -1)])
-
-
-def _is_often_late(line: _Timeline) -> bool:
-    if len(line.entered) <= FEWEST_STEPS or line.charged.max() < _LEAST_NS:
-        return False
-    newer = len(line.entered) // 2
-    lost_ns = np.maximum(line.charged[newer:], 0).sum()
-    return bool(lost_ns >= _LEAST_SHARE / 2 * np.ptp(line.entered[newer:]))
-
-
-def _drop_carried_over(line: _Timeline) -> None:
+def _drop_carried_over(line: Timeline) -> None:
     kinds = column(line.dump.kind_indexes)
     for kind in np.unique(kinds[line.charged > _LEAST_NS]):
         calls = np.flatnonzero(kinds[1:] == kind) + 1
@@ -145,24 +118,75 @@ def _drop_carried_over(line: _Timeline) -> None:
             line.charged[calls] *= not carries_over(before, line.late[calls])
 
 
-def _judge(
-    rank: int, line: _Timeline, lengths: list[int], groups: list[Group], rank_count: int
+def _typical_delay(line: Timeline) -> int:
+    """Half of all that it is charged with comes in delays of this length or more."""
+    delays = np.sort(np.maximum(line.charged, 0))
+    return int(delays[np.searchsorted(np.cumsum(delays), delays.sum() / 2)])
+
+
+def _straggler(
+    rank: int, line: Timeline, lengths: list[int], groups: list[Group], rank_count: int
 ) -> Straggler | None:
+    if (typical := _typical_delay(line)) < _LEAST_NS:
+        return None
+    views = [(length, view) for length in lengths[::-1] for view in _views(line, length)]
+    for length, view in views:
+        if share := _steady_share(line, view, _FALSE_ALARMS / rank_count / len(views)):
+            first = view.bounds[0]
+            delays = line.charged[first:]
+            least = min(typical, np.median(delays[delays >= min(_LEAST_NS, delays.max())])) / 2
+            late_calls = first + np.flatnonzero(delays >= least)
+            step_ns = np.median(np.diff(line.entered[first::length]))
+            if view.has_slices:  # The mean, since the steps differ.
+                step_ns = np.ptp(line.entered) * length / len(line.entered)
+            place = _usual_place(rank, line, late_calls, groups)
+            return Straggler(rank, share, float(step_ns) / 1e9, *place, view.is_recent)
+    return None
+
+
+def _views(line: Timeline, length: int) -> Iterator[_View]:
+    yield _View(ends := _step_ends(line, length))
+    if len(ends) <= 1.5 * _SLICES:
+        return
+    lost, _ = _lost_and_spent(line, ends)
+    # For a rank that is late in only some steps.
+    if np.mean(lost >= _typical_delay(line) / 2) >= _RAREST_DELAY:
+        yield _View(ends[np.linspace(0, len(ends) - 1, _SLICES + 1).astype(int)], has_slices=True)
+    # For a rank that turned slow.
+    yield _View(ends[len(ends) // 2 :], is_recent=True)
+    steps = len(ends) // 4
+    while steps >= AMPLE_STEPS:
+        yield _View(ends[-steps - 1 :], _LEAST_RECENT_SHARE, is_recent=True)
+        steps //= 2
+
+
+def _steady_share(line: Timeline, view: _View, false_alarms: float) -> float:
+    """The share of the time that it typically costs, or 0 unless it does so steadily."""
+    lost, spent = _lost_and_spent(line, view.bounds)
+    share = float(np.median(lost / np.maximum(spent, 1)))
+    matters = share >= view.least_share and np.median(lost) * len(lost) >= _LEAST_TOTAL_NS
+    is_steady = matters and _is_above_zero(lost - _LEAST_SHARE / 2 * spent, false_alarms)
+    return min(share, 1) if is_steady else 0
+
+
+def _pauses(rank: int, line: Timeline, length: int, groups: list[Group]) -> Pauses | None:
+    usual_step_ns = length * float(np.median(line.usual_gaps()))
+    least = max(_typical_delay(line) / 2, _SHORTEST_PAUSE_NS, usual_step_ns)
+    calls = np.flatnonzero(line.charged >= least)
+    # Less the like pauses of the others, for which it waited.
+    net_ns = line.charged[np.abs(line.charged) >= least].sum()
+    if len(calls) < _FEWEST_PAUSES or net_ns < _LEAST_DOUBT * np.ptp(line.entered):
+        return None
+    delays = line.charged[calls]
+    usual_s, share = float(np.median(delays)) / 1e9, min(delays.sum() / np.ptp(line.entered), 1)
+    return Pauses(rank, len(calls), usual_s, share, *_usual_place(rank, line, calls, groups))
+
+
+def _usual_place(
+    rank: int, line: Timeline, calls: Integers, groups: list[Group]
+) -> tuple[Group, int]:
     kinds = column(line.dump.kind_indexes)
-    # Half of all that it is charged with comes in delays of this length or more.
-    delays = np.sort(line.charged[line.charged > 0])
-    if not len(delays) or (share := _steady_share(line, lengths, rank_count)) < _LEAST_SHARE:
-        return None
-    typical = delays[np.searchsorted(np.cumsum(delays), delays.sum() / 2)]
-    if typical < _LEAST_NS:
-        return None
-    late_calls = np.flatnonzero(
-        line.charged >= min(typical, np.median(delays[delays >= _LEAST_NS])) / 2
-    )
-    length = max(lengths[0], int(np.median(np.diff(late_calls, prepend=-1))))
-    length = min(length, len(kinds) - 1)
-    step_ns = np.median(line.entered[length:] - line.entered[:-length])
-    usual_kind = np.bincount(kinds[late_calls]).argmax()
+    usual_kind = np.bincount(kinds[calls], line.charged[calls]).argmax()
     index = int(np.flatnonzero(kinds == usual_kind)[-1])
     name = line.dump.kind(index).group
     group = next(
@@ -170,46 +194,39 @@ def _judge(
         for group in groups
         if (own := group.series.get(rank)) and own.dump is line.dump and own.sample.group == name
     )
-    always_late = np.quantile(line.late[line.released > 0], 0.2) > share * step_ns / 2
-    return Straggler(rank, share, float(step_ns) / 1e9, group, index, bool(always_late))
+    return group, index
 
 
-def _steady_share(line: _Timeline, lengths: list[int], rank_count: int) -> float:
-    """The share of the time that it typically costs, or 0 unless it does so steadily."""
-    views = []
-    for length in lengths:
-        views.append(ends := _step_ends(line, length))
-        if len(ends) > 1.5 * _SLICES:
-            # For a rank that is late in only some steps, and for one that turned slow.
-            slices = ends[np.linspace(0, len(ends) - 1, _SLICES + 1).astype(int)]
-            views += [slices, ends[len(ends) // 2 :]]
-    false_alarms = _FALSE_ALARMS / rank_count / len(views)
-    for bounds in views:
-        lost, spent = _lost_and_spent(line, bounds)
-        share = float(np.median(lost / np.maximum(spent, 1)))
-        matters = share >= _LEAST_SHARE and np.median(lost) * len(lost) >= _LEAST_TOTAL_NS
-        if matters and _is_above_zero(lost - _LEAST_SHARE / 2 * spent, false_alarms):
-            return min(share, 1)
-    return 0
+def _is_always_late(one: Straggler, line: Timeline, groups: list[Group], slow: set[int]) -> bool:
+    """Groups of slow ranks alone do not count: their members may share the clock."""
+    with_others = line.released > 0
+    for group in groups:
+        own = group.series.get(one.rank)
+        if own and own.dump is line.dump and group is not one.group and group.series.keys() <= slow:
+            with_others[own.indexes] = False
+    return bool(np.quantile(line.late[with_others], 0.2) > one.share * one.step_s * 1e9 / 2)
 
 
-def _hidden_share(line: _Timeline, length: int) -> float:
-    """The upper end of a 95% interval of its share in a typical step, if that is too much."""
+def _most_share(line: Timeline, length: int) -> float:
+    """About the upper end of a 95% interval of its share in a typical step."""
     lost, spent = _lost_and_spent(line, _step_ends(line, length))
-    # A rare long delay, as for a checkpoint, is no straggler's.
     shares = lost / np.maximum(spent, 1)
-    shares = np.clip(shares, *np.quantile(shares, [0.1, 0.9]))
-    most = float(shares.mean() + 2.5 * shares.std(ddof=1) / math.sqrt(len(shares)))
-    return min(most, 1) if most >= _LEAST_DOUBT and most * spent.sum() >= _LEAST_TOTAL_NS else 0
+    shares = np.clip(shares, *np.quantile(shares, [0.1, 0.9]))  # Long pauses are counted apart.
+    return float(shares.mean() + 2.5 * shares.std(ddof=1) / math.sqrt(len(shares)))
 
 
-def _step_ends(line: _Timeline, length: int) -> Integers:
+def _doubtful(share: float, line: Timeline) -> float:
+    matters = share >= _LEAST_DOUBT and share * np.ptp(line.entered) >= _LEAST_TOTAL_NS
+    return min(share, 1) if matters else 0
+
+
+def _step_ends(line: Timeline, length: int) -> Integers:
     calls = len(line.entered) - 1
     return np.arange(calls, -1, -length if calls // length >= FEWEST_STEPS else -1)[::-1]
 
 
-def _lost_and_spent(line: _Timeline, bounds: Integers) -> tuple[Integers, Integers]:
-    return np.add.reduceat(line.charged[1:], bounds[:-1]), np.diff(line.entered[bounds])
+def _lost_and_spent(line: Timeline, bounds: Integers) -> tuple[Integers, Integers]:
+    return np.diff(np.cumsum(line.charged)[bounds]), np.diff(line.entered[bounds])
 
 
 def _is_above_zero(delays_ns: NDArray[np.float64], false_alarms: float) -> bool:

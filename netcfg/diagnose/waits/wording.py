@@ -8,7 +8,7 @@ from netcfg.diagnose.waits.graph import Graph, Wait
 from netcfg.diagnose.waits.mismatch import Mismatch, Signature
 from netcfg.diagnose.waits.positions import UNRECORDED, Positions
 from netcfg.diagnose.waits.ranks import Ranks
-from netcfg.diagnose.waits.stragglers import Straggler
+from netcfg.diagnose.waits.stragglers import Pauses, Straggler
 from netcfg.findings import Finding, Severity, reports
 from netcfg.logs.dumps.stacks import Stack, own_frame, worth_showing
 from netcfg.logs.dumps.watched import Watched
@@ -16,6 +16,7 @@ from netcfg.units import format_duration, listed
 
 _MOST_PARTS = 4
 _MOST_CYCLE_STEPS = 16
+_WITH_A_ROOT = ("broadcast", "reduce", "gather", "scatter")
 _STATES = {
     "stopped": "It is stopped, by a signal or a debugger.",
     "silent": "It is alive, but gave no answer: it holds Python's GIL, or is frozen in the kernel.",
@@ -78,7 +79,7 @@ class Scene:
         direct = [wait for wait in self.graph.waits if set(wait.waits_for) & set(culprits)]
         parts = [f"{self.ranks.name(wait.ranks)} in {call_of(wait)}" for wait in direct]
         behind = {rank for wait in self.graph.waits for rank in wait.ranks}
-        behind -= {rank for wait in direct for rank in wait.ranks}
+        behind -= {rank for wait in direct for rank in wait.ranks}.union(culprits)
         if not parts:
             return ""
         chain = f" Waiting behind them: {self.ranks.name(behind)}." if behind else ""
@@ -266,20 +267,40 @@ def deadlock(scene: Scene, out_of_order: list[int]) -> Finding:
     return scene.finding("collective-deadlock", "error", sentences, fix, at_fault, stack, evidence)
 
 
+def unanswered(scene: Scene, wait: Wait) -> Finding:
+    """Gloo records no peer, but one side is missing altogether."""
+    stack, call = scene.stack_of(wait.ranks[0]), wait.call.operation
+    sentences = [
+        f"Most likely a deadlock: {scene.ranks.name_with_host(wait.ranks)} "
+        f"{_it(wait.ranks, 'waits', 'wait')} in {call}{_at(stack)}, and no rank is free to "
+        f"{'send' if call == 'recv' else 'receive'}.",
+        scene.waiting_for(wait.ranks),
+        scene.quiet(),
+    ]
+    fix = "Give each receive its send, in the same order on both sides, or use batch_isend_irecv."
+    return scene.finding("collective-deadlock", "error", sentences, fix, wait.ranks, stack)
+
+
 @reports("collective-stuck")
 def stuck(scene: Scene, waits: list[Wait]) -> Finding:
     """Every member entered the same collective, and it did not finish.
 
     So the program's order of calls is not the cause: data is not getting through the network, or
-    a GPU has stopped. No rank is named, since all that wait look alike.
+    a GPU has stopped. No rank is named, since all that wait look alike. The dumps do not record the
+    root of a broadcast, reduce, gather or scatter, so there the ranks may also disagree about it.
     """
     members = {rank for wait in waits for rank in scene.positions.members.get(wait.group, ())}
     inside = {rank for wait in waits for rank in wait.ranks}
     hosts = scene.ranks.hosts_of(members)
+    rooted = next((wait for wait in waits if wait.call.operation in _WITH_A_ROOT), None)
+    stack = scene.stack_of(rooted.ranks[0]) if rooted else ()
     sentences = [
         f"Every member entered {_joined(list(map(call_of, waits)))}, and "
         + ("none left." if inside >= members else f"{scene.ranks.name(inside)} did not leave."),
-        "That points to the network or a GPU, not to the code.",
+        f"Either the ranks give unlike roots{_at(stack)}, which no dump records, or the network or "
+        "a GPU has stopped."
+        if rooted
+        else "That points to the network or a GPU, not to the code.",
         f"The members are on {listed(hosts)}." if hosts else "",
         scene.quiet(),
     ]
@@ -287,8 +308,10 @@ def stuck(scene: Scene, waits: list[Wait]) -> Finding:
         "Look in these hosts' logs (NCCL_DEBUG=WARN) and `dmesg` for a link or Xid error, and at "
         "their ports' counters. `netcfg scan` tests the links between them."
     )
+    if rooted:
+        fix = f"Check that every rank gives the same `src` or `dst`. {fix}"
     severity: Severity = "warning" if scene.still_running else "error"
-    return scene.finding("collective-stuck", severity, sentences, fix)
+    return scene.finding("collective-stuck", severity, sentences, fix, stack=stack)
 
 
 @reports("job-stalled")
@@ -352,19 +375,21 @@ def straggler(
 ) -> Finding:
     """The other ranks wait for this one in step after step, which sets the speed of the whole job.
 
-    It is named from 4% of the job's time, if that holds through most of the record. Lateness that
-    a rank only passes on, after waiting in another group, is not counted. The times are those at
-    which the CPU made each call, so a slow GPU shows only where the program waits for results.
+    It is named from 4% of the job's time, if that holds through most of the record, and from 20% in
+    the latest steps. Lateness that a rank only passes on, after waiting in another group, is not
+    counted. The times are those at which the CPU made each call, so a slow GPU shows only where the
+    program waits for results. Long waits now and then, as for a checkpoint, are only `info`.
     """
     worst = slow[0]
     culprits = [one.rank for one in slow]
     dump = worst.group.series[worst.rank].dump
     stack = dump.stacks.get(worst.index, ())
+    lately = ", in the latest steps" if worst.is_recent else ""
     cost = format_duration(worst.share * worst.step_s)
     sentences = [
         f"The others keep waiting for {scene.ranks.name_with_host(culprits)}.",
         f"That costs about {cost} in each step of {format_duration(worst.step_s)} "
-        f"({worst.share:.0%}).",
+        f"({worst.share:.0%}){lately}.",
         f"{scene.ranks.name([worst.rank])} comes late to {dump.kind(worst.index).operation} in "
         f"{worst.group.name}{_at(stack)}.",
         f"A clock that is {cost} ahead would look the same; `netcfg watch` measures the clocks."
@@ -381,6 +406,21 @@ def straggler(
         )
         return scene.finding("straggler", "info", sentences, fix)
     return scene.finding("straggler", "warning", sentences, fix, culprits, stack)
+
+
+def paused(scene: Scene, pauses: Pauses) -> Finding:
+    dump = pauses.group.series[pauses.rank].dump
+    stack = dump.stacks.get(pauses.call, ())
+    sentences = [
+        f"The others had {pauses.times} long waits for {scene.ranks.name_with_host([pauses.rank])},"
+        f" of about {format_duration(pauses.usual_s)} each: {pauses.share:.0%} of the time.",
+        f"It came late to {dump.kind(pauses.call).operation} in {pauses.group.name}{_at(stack)}.",
+    ]
+    fix = (
+        "If that is a checkpoint or an evaluation, nothing is broken. Otherwise look at that "
+        "rank's data loading, its garbage collection and other work on its host."
+    )
+    return scene.finding("straggler", "info", sentences, fix, [pauses.rank], stack)
 
 
 @reports("evidence-incomplete")

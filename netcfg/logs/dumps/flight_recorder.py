@@ -47,6 +47,7 @@ _ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFlo
 _ELEMENT_BYTES |= {"Short": 2, "ComplexFloat": 8, "ComplexDouble": 16}
 # A stack is kept for the unfinished calls and the rarest kinds: the ones that a fault is about.
 _MOST_STACKS = 16
+_FEWEST_SKIPS = 4
 # A sound pickle takes about ten times its size in memory.
 _MOST_GROWTH = 40
 _SPARE_BYTES = 64 * 1024**2
@@ -62,6 +63,7 @@ class _Entry(msgspec.Struct, gc=False):
     pg_id: int = 0  # Local to the rank.
     collective_seq_id: int | None = None
     seq_id: int = 0  # Before schema 2.0.
+    op_id: int = 0  # Also counts sends and receives.
     input_sizes: _Shapes = ()
     output_sizes: _Shapes = ()
     input_dtypes: tuple[str, ...] = ()
@@ -120,6 +122,7 @@ class Dump:
     wrapped: bool  # Older calls have been overwritten.
     members: dict[str, tuple[int, ...]]  # By group name. Gloo's only name is "".
     stacks: dict[int, list[Frame]] = field(default_factory=dict)  # By index of call.
+    omits_sends: bool = False  # Gloo's job made some all along, and gloo does not record them.
 
     def kind(self, index: int) -> Kind:
         return self.kinds[self.kind_indexes[index]]
@@ -210,12 +213,19 @@ def _columns(document: _Document, name: str) -> Dump:
         members={group: _ranks(config.ranks) for group, config in document.pg_config.items()},
     )
     dump.unfinished = _unfinished(dump, entries)
+    dump.omits_sends = any(kind.backend == "gloo" for kind in dump.kinds[:1]) and _skips(entries)
     last_of_kind = {kind: index for index, kind in enumerate(kind_indexes)}
     rarest = [last_of_kind[kind] for kind, _ in Counter(kind_indexes).most_common()[::-1]]
     for index in dump.unfinished[:_MOST_STACKS] + rarest[:_MOST_STACKS]:
         if frames := entries[index].frames:
             dump.stacks[index] = [_shared(frame) for frame in msgspec.convert(frames, list[Frame])]
     return dump
+
+
+def _skips(entries: list[_Entry]) -> bool:
+    """Whether the count of operations runs ahead of the collectives' again and again."""
+    leads = {(one.pg_id, max(one.op_id - (one.collective_seq_id or 0), 0)) for one in entries}
+    return len(leads) - len({group for group, _ in leads}) >= _FEWEST_SKIPS
 
 
 def _unfinished(dump: Dump, entries: list[_Entry]) -> list[int]:
