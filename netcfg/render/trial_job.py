@@ -45,6 +45,8 @@ def _pace(job: OwnJob, step_s: float) -> str:
 def _loss(outage: Outage) -> str:
     if outage.training == "began again" and outage.expected_loss is None:
         return "not compared, since the steps began again"
+    if outage.training == "diverged":
+        return "not a number after the fault"
     if outage.expected_loss is None or outage.first_loss is None:
         return "too few values before and after the fault; give --loss REGEX, or a later fault"
     resumed = "not a number" if outage.resumed_loss is None else f"{outage.resumed_loss:.4g}"

@@ -80,6 +80,11 @@ def _job_figure(run: TrialRun, job: OwnJob) -> "Figure":
                 axes.axvspan(start, end, label=name, color=colour, alpha=0.35, linewidth=0)
                 start = end
         axes.plot(outage.start_s, outage.step or 0, "kX", label="fault" if is_first else None)
+    if job.outages and not run.recovered and job.end_s:
+        last_s, step = run.timeline.progress[-1] if run.timeline.progress else (0, 0)
+        axes.plot([last_s, job.end_s], [step, step], "#333333")
+        since_s = max(last_s, job.outages[-1].start_s)
+        axes.axvspan(since_s, job.end_s, label="no step", fill=False, hatch="//", color="#bbbbbb")
     axes.set_xlim(left=0)
     axes.set_xlabel("Seconds since the job started")
     axes.spines[["top", "right"]].set_visible(False)

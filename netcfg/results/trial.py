@@ -113,6 +113,7 @@ class FailureCost(msgspec.Struct, kw_only=True):
 class OwnJob(msgspec.Struct, kw_only=True):
     outages: list[Outage] = []
     exit_code: int | None = None  # None: the trial ended it.
+    end_s: float | None = None  # Since it started.
     progress: str | None = None  # The kind of line that showed its steps.
     steps_per_line: int = 1
     step_s: float | None = None

@@ -16,6 +16,7 @@ parser.add_argument("--steps", type=int, default=40)
 parser.add_argument("--forget", choices=["weights", "everything"])
 parser.add_argument("--printer", type=int, default=0)
 parser.add_argument("--hold-at", type=int, help="The first run waits here, for an exact fault.")
+parser.add_argument("--crash-at", type=int, help="Every later run fails here.")
 options = parser.parse_args()
 rank = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["RANK"])
 checkpoint = Path("checkpoint.json")
@@ -59,6 +60,8 @@ for step in range(done + 1, options.steps + 1):
         if step % 10 == 0:
             checkpoint.with_suffix(".new").write_text(json.dumps([step, weight]))
             checkpoint.with_suffix(".new").replace(checkpoint)
+    if not is_first_run and step == options.crash_at:
+        raise MemoryError
     if is_first_run and step == options.hold_at:
         time.sleep(600)
 if options.backend:

@@ -18,6 +18,7 @@ MEGATRON = (
     "per iteration (ms): 812.4 | lm loss: 7.250000E+00 | loss scale: 1.0 | grad norm: 2.1 |\n"
 )
 BAR = "\r{}  4%|\u258d         | {}/500 [00:12<04:48,  1.66it/s]"
+NEW_BAR = "\r  0%|          | 0/500 [00:00<?, ?it/s]"
 
 
 @pytest.mark.parametrize(
@@ -27,12 +28,18 @@ BAR = "\r{}  4%|\u258d         | {}/500 [00:12<04:48,  1.66it/s]"
         (f"[default7]:\x1b[32m{MEGATRON}".replace("\n", "\r\n"), [20], [7.25]),
         ("  successfully loaded checkpoint from /ckpt at iteration 20\n", [], []),
         (" validation loss at iteration 20 | lm loss value: 7.1E+00 |\n", [], []),
-        ("\r  0%|          | 0/500 [00:00<?, ?it/s]" + BAR.format("", 21), [21], []),
+        (NEW_BAR + BAR.format("", 21), [21], []),
         (BAR.format("", 20) + "\r   \r{'loss': 1.5, 'epoch': 0.04}\n", [20], [1.5]),
         ("{'loss': '1.5', 'grad_norm': '2'}\n{'eval_loss': 9.0}\n", [], [1.5]),
         ("{'train_runtime': 9.1, 'train_loss': 2.5}\n", [], []),
         (BAR.format("Loading checkpoint shards:", 2) + BAR.format("Map:", 3), [], []),
         (BAR.format("Epoch 1:", 499) + BAR.format("Epoch 2:", 1), [499, 501], []),
+        (
+            f"Epoch 1/3\n{NEW_BAR}{BAR.format('', 9)}\nEpoch 2/3\n{NEW_BAR}{BAR.format('', 9)}",
+            [9, 509],
+            [],
+        ),
+        (f"Epoch 1/3\n{NEW_BAR}{BAR.format('', 9)}\nEpoch 2/3\n{BAR.format('', 10)}", [9, 10], []),
         ("[titan] INFO - step: 30  loss:  6.5  memory: 40GiB\n", [30], [6.5]),
         ("step 7 loss nan\n", [7], [None]),
         ("Step 3 of the installer\n", [], []),
@@ -80,7 +87,6 @@ def judged(before, after, loss_of=None, restart=True, exit_code=0, stop="ended",
         (range(26), range(20, 40), True, 6, False),
         (range(1, 26), range(26, 40), True, 0, False),
         (range(10, 260, 10), range(210, 400, 10), True, 50, False),
-        (range(100, 101), range(100, 500, 100), True, 100, False),
         (range(1001, 1026), range(1001, 1040), True, 25, False),
         (range(1, 26), range(21, 40), False, 5, False),
         (range(1, 26), range(1, 40), True, 25, True),
@@ -107,6 +113,56 @@ def test_a_few_steps_are_no_recovery(after, options, words):
     run, _ = judged(range(1, 26), after, **options)
     assert not run.recovered
     assert words in run.failure
+
+
+def test_a_fault_at_the_first_line_cannot_show_a_fresh_start():
+    run, findings = judged(range(100, 101), range(100, 500, 100))
+    assert (run.recovered, run.steps_lost) == (True, 100)
+    assert [(found.id, found.severity) for found in findings] == [
+        ("trial-fault-too-early", "warning")
+    ]
+
+
+@pytest.mark.parametrize(("broken", "lost"), [(range(27, 99), True), (range(27, 29), False)])
+def test_a_loss_that_stays_nan_is_lost_training(broken, lost):
+    run, findings = judged(
+        range(1, 26),
+        range(21, 40),
+        lambda step, again: None if again and step in broken else 9 / step,
+    )
+    assert (run.verified, len(findings)) == (not lost, lost)
+
+
+def bar(total, numbers, start_s, step_s=1):
+    return [Step(start_s + step_s * n, n, f"tqdm of {total}", total) for n in numbers]
+
+
+def judged_bars(fault_at, restarted, *bars):
+    end = max(one[-1].time for one in bars) + 1
+    history = History(
+        now=end,
+        series={one[0].series: one for one in bars},
+        injections=[Injection(["kill:1@9"], [1], fault_at, None, restarted)],
+        exits={0: Exit("node1", 0, end)},
+    )
+    return judge(CommandPlan(faults=command_faults(["kill:1@9"])), history, "ended", [[]])[0]
+
+
+@pytest.mark.parametrize(("step_s", "steps_lost"), [(1, 5), (0.1, None)])
+def test_a_shorter_bar_at_the_same_pace_goes_on_from_a_checkpoint(step_s, steps_lost):
+    run = judged_bars(25.5, 30, bar(50, range(1, 26), 0), bar(30, range(1, 31), 40, step_s))
+    assert (run.recovered, run.steps_lost) == (bool(steps_lost), steps_lost)
+
+
+def test_the_training_bar_counts_and_not_one_before_it_or_inside_it():
+    loading, evaluation = bar(200, range(1, 199), 0, 0.01), bar(30, range(1, 26), 20, 0.1)
+    training = bar(60, range(1, 11), 10) + bar(60, range(6, 61), 40)
+    run = judged_bars(23, 30, loading, training, evaluation)
+    assert (run.steps_lost, run.steps) == (5, 60)
+
+
+def test_a_fault_after_the_last_step_shows_nothing():
+    assert "only after the last step" in judged_bars(61, None, bar(60, range(1, 61), 0)).failure
 
 
 @pytest.mark.parametrize("seed", range(20))

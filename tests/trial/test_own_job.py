@@ -84,6 +84,20 @@ def test_a_job_that_silently_begins_again_is_caught(tmp_path, forget, words, ste
     assert words in finding["message"]
 
 
+@pytest.mark.parametrize(
+    ("script", "arguments", "words"),
+    [
+        ("{0}; echo done", (), "no rank was started again"),
+        ("{0} || {0}; echo done", ("--hold-at", 25, "--crash-at", 28), "its launcher failed"),
+        ("until {0}; do :; done", ("--hold-at", 25, "--crash-at", 23), "without getting further"),
+    ],
+)
+def test_a_script_cannot_hide_a_failed_job(tmp_path, script, arguments, words):
+    job = script.format(shlex.join(map(str, mpirun("--steps", 9999, *arguments))))
+    document = own_job(tmp_path, "--json --fault kill:1@25", "sh", "-c", job, expect=1).json()
+    assert words in document["runs"][0]["failure"]
+
+
 def test_a_rank_and_then_a_whole_host_are_each_an_outage(tmp_path):
     line = f"--json --fault kill:1@15 --fault kill:{socket.gethostname()}@120"
     (run,) = own_job(tmp_path, line, *mpirun_with_retries("--steps", 200)).json()["runs"]

@@ -2,11 +2,14 @@
 
 import bisect
 import statistics
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import msgspec
 
-from netcfg.trial.command.output import Loss, Step, series_order
+from netcfg.trial.command.output import Loss, Step
+
+NEARLY_DONE = 0.9
+_LINES_FOR_PACE = 20
 
 
 class Injection(msgspec.Struct):
@@ -35,20 +38,53 @@ class History(msgspec.Struct):
     exits: dict[int, Exit] = {}  # By node.
     most_ranks: int = 0
     last_ranks: int = 0  # When the last step was printed.
+    launch_failed_at: float | None = None  # When a launcher last gave up.
+    futile_restarts: int = 0  # After the recovery, since the job last got further than before.
 
     @property
     def steps(self) -> list[Step]:
         """The series that counts training steps. It is not chosen again after the first fault."""
         until = self.injections[0].time if self.injections else self.now
-        counts = {}
-        for name, steps in self.series.items():
-            counts[name] = bisect.bisect_right(steps, until, key=lambda step: step.time)
-        name = max(
-            self.series,
-            key=lambda name: (counts[name] > 0, series_order(name), counts[name]),
-            default="",
-        )
-        return self.series.get(name, [])
+        every = list(self.series.values())
+
+        def preference(steps: list[Step]) -> tuple[bool, bool, bool, bool, float]:
+            """A line of its own is surer than a bar, and an outer bar than an inner one."""
+            first, count = steps[0], _count_until(steps, until)
+            is_inner = first.is_bar and any(_is_under_way(other, first.time) for other in every)
+            is_named = not first.is_bar and first.series != "step"
+            span_s = steps[max(count - 1, 0)].time - first.time
+            return count > 0, is_named, not first.is_bar, not is_inner, span_s
+
+        steps = max(every, key=preference, default=[])
+        shorter = [other for other in every if other[0].time > until and _goes_on(steps, other)]
+        restarted = self.injections[0].restarted if self.injections else None
+        if not shorter or restarted is None or steps[-1].time > restarted:
+            return steps
+        total = steps[0].total or 0
+        return steps + [
+            Step(step.time, step.number + total - (step.total or 0), steps[0].series, total)
+            for step in sorted(chain(*shorter), key=lambda step: step.time)
+        ]
+
+
+def _count_until(steps: list[Step], time: float) -> int:
+    return bisect.bisect_right(steps, time, key=lambda step: step.time)
+
+
+def _is_under_way(steps: list[Step], time: float) -> bool:
+    """Of a bar. One that leaves no trace may never draw its end."""
+    count = _count_until(steps, time - 1e-6)
+    last = steps[count - 1]
+    return last.is_bar and count >= 3 and last.number < NEARLY_DONE * (last.total or 0)
+
+
+def _goes_on(first: list[Step], second: list[Step]) -> bool:
+    """As `tqdm(range(start, end))` does after a restart: a shorter bar at the same pace."""
+    if not (first[0].is_bar and second[0].is_bar):
+        return False
+    before_s, after_s = (Pace.of(steps[:_LINES_FOR_PACE]).step_s for steps in (first, second))
+    is_alike = before_s and after_s and 1 / 3 < after_s / before_s < 3
+    return bool(is_alike) and 0 < (second[0].total or 0) < (first[0].total or 0)
 
 
 class Pace(msgspec.Struct):

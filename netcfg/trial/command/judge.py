@@ -10,7 +10,7 @@ from netcfg.findings import Finding, reports
 from netcfg.results.trial import FailureCost, Outage, OwnJob, Signal, Timeline, TrialRun
 from netcfg.trial.command.cost import checkpoint_pause_s, failure_cost
 from netcfg.trial.command.history import Exit, History, Pace
-from netcfg.trial.command.outages import outages, pace_before_faults
+from netcfg.trial.command.outages import hides_a_failure, is_too_early, outages, pace_before_faults
 from netcfg.trial.command.plan import CommandPlan
 from netcfg.units import counted, format_duration, listed
 
@@ -35,12 +35,13 @@ def judge(
     if stop == "interrupted" and problem:
         problem = _Problem("the trial was interrupted", [])
     setbacks = [_setback(one) for one in found if one.training in _SETBACKS]
+    setbacks += [_too_early(one) for one in found if is_too_early(one, history, pace.stride)]
     lines = [line for node in lines_by_node for line in node]
     steps = history.steps
     run = TrialRun(
         engine="command",
         workload="command",
-        recover="restart" if any(one.restart_s is not None for one in found) else "in place",
+        recover=_way_back(found),
         recovered=problem is None,
         verified=problem is None and all(one.training == "continued" for one in found),
         survivors=0 if problem else history.last_ranks,
@@ -57,6 +58,7 @@ def judge(
         job=OwnJob(
             outages=found,
             exit_code=_exit_code(history) if stop == "ended" else None,
+            end_s=round(history.now, 3),
             progress=steps[0].series if steps else None,
             steps_per_line=pace.stride,
             step_s=pace.step_s,
@@ -73,6 +75,12 @@ class _Problem(msgspec.Struct):
     findings: list[Finding]
 
 
+def _way_back(found: list[Outage]) -> str:
+    if any(one.restart_s is not None for one in found):
+        return "restart"
+    return "in place" if any(one.downtime_s is not None for one in found) else "none"
+
+
 def _exit_code(history: History) -> int:
     return next((one.code for one in history.exits.values() if one.code), 0)
 
@@ -87,6 +95,8 @@ def _no_recovery(history: History, found: list[Outage], pace: Pace, stop: Stop) 
         return None
     last = found[-1]
     if last.downtime_s is None:
+        if last.step is not None and last.step == history.steps[0].total:
+            return _too_late(last)
         return _not_recovered(*_why_no_step(history, last, stop), found)
     resumed_at = last.start_s + last.downtime_s
     # An elastic job may go on without a node whose launcher gave up.
@@ -94,6 +104,18 @@ def _no_recovery(history: History, found: list[Outage], pace: Pace, stop: Stop) 
     if failed and stop != "interrupted":
         cause = f"the job made steps again, but then {_describe(failed[0], history)}"
         return _not_recovered(cause, "Read the job's last lines.", found)
+    if stop == "ended" and hides_a_failure(history):
+        cause = (
+            "the job made steps again, but its launcher failed at step "
+            f"{history.steps[-1].number}, although the command exited with code 0"
+        )
+        return _not_recovered(cause, "Read the job's last lines.", found)
+    if stop != "ended" and history.futile_restarts > 1:
+        cause = (
+            f"the job made steps again, but then started anew {history.futile_restarts} more times "
+            "without getting further"
+        )
+        return _not_recovered(cause, "Read what the ranks print before each restart.", found)
     quiet_s = history.now - history.steps[-1].time
     usual_s = pace.stride * (pace.step_s or 0)
     if stop != "ended" and quiet_s > _RECENT_S + _RECENT_LINES * usual_s:
@@ -131,8 +153,8 @@ def _why_no_step(history: History, outage: Outage, stop: Stop) -> tuple[str, str
     if outage.detect_s is None:
         return (
             f"the job showed no reaction in {waited}: it printed no error, and started no new rank",
-            "Only a timeout finds a frozen rank. Lower `timeout` in init_process_group (10 minutes "
-            "on NCCL and 30 on gloo by default), or raise --deadline to wait for it.",
+            "Only a timeout finds a frozen rank, and MPI has none. With torch, lower `timeout` in "
+            "init_process_group (10 minutes on NCCL and 30 on gloo), or raise --deadline.",
         )
     return (
         f"the job reacted after {format_duration(outage.detect_s)}, but had started no new rank "
@@ -188,6 +210,29 @@ def _missed_fault(plan: CommandPlan, history: History, stop: Stop) -> _Problem |
     return _Problem(failure, [Finding("trial-fault-missed", "error", f"{failure}.", fix)])
 
 
+def _too_late(outage: Outage) -> _Problem:
+    failure = f"{listed(outage.faults)} came only after the last step, {outage.step}"
+    fix = (
+        "Choose an earlier step. mpirun holds back a progress bar until it ends: give it "
+        "`--output :raw`, or let the job print lines."
+    )
+    return _Problem(failure, [Finding("trial-fault-missed", "error", f"{failure}.", fix)])
+
+
+@reports("trial-fault-too-early")
+def _too_early(outage: Outage) -> Finding:
+    """Your job went back to its first progress line, but the fault came about there too.
+
+    So the trial cannot tell whether it loaded a checkpoint or began again.
+    """
+    message = (
+        f"After {listed(outage.faults)} the job went back to step {outage.resumed_step}, its first "
+        "progress line. It may have begun again."
+    )
+    fix = "Give --fault a step well after the job's first checkpoint."
+    return Finding("trial-fault-too-early", "warning", message, fix)
+
+
 _SETBACKS = ("began again", "diverged")
 
 
@@ -200,7 +245,11 @@ def _setback(outage: Outage) -> Finding:
     that of the same steps before the fault.
     """
     after = f"After {listed(outage.faults)}"
-    if outage.expected_loss is None:
+    if outage.training == "diverged":
+        message = f"{after}, the job counts on from step {outage.resumed_step}, but its loss "
+        message += "becomes NaN or infinite."
+        fix = "Restore the optimiser's state and the loss scale too, on every rank."
+    elif outage.expected_loss is None:
         message = (
             f"{after} at step {outage.step}, the job began again from step {outage.resumed_step}."
         )
@@ -209,7 +258,7 @@ def _setback(outage: Outage) -> Finding:
             "no checkpoint was due yet, put the fault later."
         )
     else:
-        now = "not a number" if outage.resumed_loss is None else f"{outage.resumed_loss:.4g}"
+        now = f"{outage.resumed_loss:.4g}"
         message = (
             f"{after}, the job counts on from step {outage.resumed_step}, but its loss is {now}. "
             f"It was {outage.expected_loss:.4g} there before, and {outage.first_loss:.4g} at first."
@@ -225,7 +274,7 @@ def _diagnosis(lines: list[str], found: list[Outage]) -> list[Finding]:
         msgspec.structs.replace(
             finding, severity="info", fix="This is the trial's own fault.", file=None, line=None
         )
-        if finding.ranks and set(finding.ranks) <= taken and _is_about_the_fault(finding)
+        if taken and set(finding.ranks) <= taken and _is_about_the_fault(finding)
         else msgspec.structs.replace(finding, file=None, line=None)
         for finding in diagnose_lines(lines, "the job's output")
     ]

@@ -6,13 +6,14 @@ import statistics
 from itertools import pairwise
 
 from netcfg.results.trial import Outage, Training
-from netcfg.trial.command.history import History, Injection, Pace, first_of_each
+from netcfg.trial.command.history import NEARLY_DONE, History, Injection, Pace, first_of_each
 from netcfg.trial.command.output import Loss, Step
 
 # Ranks that were spared may finish this many progress lines before they miss the lost one.
 _LINES_IN_FLIGHT = 2
 # Ranks that do not wait for each other go on until their launcher ends them.
 _LAUNCHER_REACTS_S = 5
+_PIPES_DIFFER_S = 0.1
 _LOSSES_COMPARED = 3
 # The loss must have moved by this many times its noise for a return to the start to show.
 _LEAST_SIGNAL = 5
@@ -68,7 +69,7 @@ def _outage(history: History, injection: Injection, end: float) -> Outage:
     if before and _counts_from_the_start(before, resumed, stride):
         outage.training, outage.steps_lost = "began again", _steps_done(before)
     elif before:
-        _compare_losses(outage, history.losses, before, after)
+        _compare_losses(outage, [one for one in history.losses if one.time <= end], before, after)
     return outage
 
 
@@ -80,7 +81,20 @@ def _first_step_after_restart(injection: Injection, steps: list[Step]) -> int | 
 def _outlasts_the_launcher(history: History, injection: Injection, steps: list[Step]) -> bool:
     codes = [one.code for one in history.exits.values()]
     succeeded = len(codes) == history.nodes and not any(codes)
+    succeeded = (
+        succeeded and not hides_a_failure(history) and not any(map(_falls_short, steps[-1:]))
+    )
     return succeeded or any(step.time > injection.time + _LAUNCHER_REACTS_S for step in steps[-1:])
+
+
+def hides_a_failure(history: History) -> bool:
+    """A script exits with the code of its last command, whatever became of the launch before."""
+    failed_at, last = history.launch_failed_at, history.steps[-1:]
+    return failed_at is not None and all(step.time < failed_at + _PIPES_DIFFER_S for step in last)
+
+
+def _falls_short(last: Step) -> bool:
+    return last.number < NEARLY_DONE * (last.total or 0)
 
 
 def _first_step_in_place(
@@ -97,8 +111,18 @@ def _first_step_in_place(
 
 
 def _counts_from_the_start(before: list[Step], resumed: Step, stride: int) -> bool:
-    near_start = min(before[0].number + stride // 2, 2 * stride)
-    return resumed.number <= near_start < before[-1].number
+    return resumed.number <= _near_start(before[0], stride) < before[-1].number
+
+
+def _near_start(first: Step, stride: int) -> int:
+    return min(first.number + stride // 2, 2 * stride)
+
+
+def is_too_early(outage: Outage, history: History, stride: int) -> bool:
+    """Whether it went back to its first line, but had hardly left it."""
+    if not outage.steps_lost or outage.resumed_step is None or outage.training != "unknown":
+        return False
+    return outage.resumed_step <= _near_start(history.steps[0], stride)
 
 
 def _steps_done(before: list[Step]) -> int:
@@ -114,7 +138,11 @@ def _compare_losses(
     ]
     times = [time for time, value in old if value is not None]
     values = [value for _, value in old if value is not None]
-    new = [loss.value for loss in losses if loss.time >= after[0].time][:_LOSSES_COMPARED]
+    later = [loss.value for loss in losses if loss.time >= after[0].time]
+    new = later[:_LOSSES_COMPARED]
+    # Mixed precision can skip a step or two, but a model that has diverged stays so.
+    if later and later[-1] is None:
+        outage.training = "diverged"
     if len(values) < 2 * _LOSSES_COMPARED or not new:
         return
     # Where the first run stood at the step from which this one goes on.
@@ -122,7 +150,7 @@ def _compare_losses(
     first = min(bisect.bisect_left(times, same_step.time), len(values) - len(new))
     outage.first_loss = statistics.median(values[: len(new)])
     outage.expected_loss = statistics.median(values[first : first + len(new)])
-    if None in new:
+    if None in new or outage.training == "diverged":
         outage.training = "diverged"
         return
     outage.resumed_loss = statistics.median(value for value in new if value is not None)

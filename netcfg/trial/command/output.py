@@ -16,10 +16,12 @@ _FIRST_LINES, _LAST_LINES = 300, 1000
 _SAME_STEP_S = 0.2  # Several ranks may print one step.
 
 _LINE_END = re.compile(rb"[\r\n]")
-_MEGATRON = re.compile(r"\biteration +(\d{1,12})/ *\d+ \|")
+_MEGATRON = re.compile(r"\biteration +(\d{1,12})/ *(\d{1,12}) \|")
 _STEP = re.compile(r"\b(?:global_step|step|iter|iteration)['\"]?[ :=\[]{1,12}(\d{1,12})\b", re.I)
 # As in `Epoch 2:  40%|####  | 40/100 [00:04<00:06, 9.8it/s]`. A bar that has no rate yet is new.
 _TQDM = re.compile(r"\| *(\d{1,12})/(\d{1,12}) \[[\d:]+<[\d:]+, +\d")
+_NEW_BAR = re.compile(r"\| *0/(\d{1,12}) \[[\d:]+<\?")
+_EPOCH_HEADING = re.compile(r"\W*epoch[ :=]{0,3}(\d{1,6})(?: ?/ ?\d+| of \d+)?\W*", re.I)
 _EPOCH = re.compile(r"\bepoch[ :=]{0,3}(\d{1,6})", re.I)
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)"
 _LOSS = re.compile(rf"\b(?:train_)?loss['\"]?[ :=]{{1,12}}(?:['\"]|tensor\()?({_NUMBER})", re.I)
@@ -29,6 +31,10 @@ _OTHER_WORK = re.compile(
     r"\b(?:eval|valid|test|sanity|download|fetching|map\b|filter|tokeniz|generating)", re.I
 )
 _ERROR = re.compile(r"Traceback|Error\b|\bERROR\b|NCCL WARN|\bSIG(?:TERM|KILL)\b|on signal \d")
+# The last words of torchrun and mpirun.
+_LAUNCH_FAILED = re.compile(
+    r"ChildFailedError|noticed that process rank \d+ with PID|processes exited with non-zero status"
+)
 
 
 class Step(msgspec.Struct, array_like=True):
@@ -37,6 +43,11 @@ class Step(msgspec.Struct, array_like=True):
     time: float
     number: int
     series: str
+    total: int | None = None  # Where the line says at which step the count ends.
+
+    @property
+    def is_bar(self) -> bool:
+        return self.series.startswith("tqdm")
 
 
 class Loss(msgspec.Struct, array_like=True):
@@ -48,6 +59,7 @@ class Printed(msgspec.Struct):
     steps: list[Step] = []
     losses: list[Loss] = []
     has_error: bool = False
+    launch_failed: bool = False
 
 
 def compile_pattern(flag: str, text: str | None, example: str) -> re.Pattern[str] | None:
@@ -63,11 +75,6 @@ def compile_pattern(flag: str, text: str | None, example: str) -> re.Pattern[str
     return pattern
 
 
-def series_order(series: str) -> int:
-    """Where a job prints several kinds, a line of its own is surer than a bar."""
-    return 0 if series.startswith("tqdm") else 1 if series == "step" else 2
-
-
 class JobOutput:
     """`feed` may be called from other threads. Times are `time.monotonic()`."""
 
@@ -78,6 +85,8 @@ class JobOutput:
         self._printed = Printed()
         self._last_step = Step(0, -1, "")
         self._first_epoch: int | None = None
+        self._heading: int | None = None  # The epoch that a line of its own last announced.
+        self._bar_epochs: dict[int, int | None] = {}  # By the bar's total.
         self._first_lines: list[str] = []
         self._last_lines: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
 
@@ -120,6 +129,11 @@ class JobOutput:
             room = len(self._first_lines) < _FIRST_LINES
             (self._first_lines if room else self._last_lines).append(line)
             self._printed.has_error |= bool(_ERROR.search(line))
+            self._printed.launch_failed |= bool(_LAUNCH_FAILED.search(line))
+            if heading := _EPOCH_HEADING.fullmatch(line):
+                self._heading = int(heading[1])
+            elif bar := _NEW_BAR.search(line):
+                self._bar_epochs.pop(int(bar[1]), None)
 
     def _step_in(self, line: str, now: float) -> Step | None:
         if self._progress:
@@ -130,21 +144,27 @@ class JobOutput:
             is_count = number.isdecimal() and len(number) < 16
             return Step(now, int(number), "--progress") if is_count else None
         if match := _MEGATRON.search(line):
-            return Step(now, int(match[1]), "Megatron")
+            return Step(now, int(match[1]), "Megatron", int(match[2]))
         if (match := _TQDM.search(line)) and _is_training(line, match):
             number, total = int(match[1]), int(match[2])
-            return Step(now, self._epochs_done(line) * total + number, f"tqdm of {total}")
+            if (epoch := self._epoch_of_bar(line, total)) is None:
+                return Step(now, number, f"tqdm of {total}", total)
+            return Step(now, self._epochs_before(epoch) * total + number, f"tqdm of {total}")
         if (match := _STEP.search(line)) and _LOSS.search(line) and _is_training(line, match):
             return Step(now, int(match[1]), "step")
         return None
 
-    def _epochs_done(self, line: str) -> int:
-        """For a bar that starts again in each epoch. Epochs may count from 0 or from 1."""
-        if not (match := _EPOCH.search(line.partition("|")[0])):
-            return 0
+    def _epoch_of_bar(self, line: str, total: int) -> int | None:
+        """For a bar that starts again in each epoch: by its label, or the heading as it began."""
+        if match := _EPOCH.search(line.partition("|")[0]):
+            return int(match[1])
+        return self._bar_epochs.setdefault(total, self._heading)
+
+    def _epochs_before(self, epoch: int) -> int:
+        """Epochs may count from 0 or from 1."""
         if self._first_epoch is None:
-            self._first_epoch = min(int(match[1]), 1)
-        return max(int(match[1]) - self._first_epoch, 0)
+            self._first_epoch = min(epoch, 1)
+        return max(epoch - self._first_epoch, 0)
 
     def _loss_in(self, line: str, now: float) -> Loss | None:
         match = (self._loss or _LOSS).search(line)

@@ -28,6 +28,7 @@ _SCAN_S = 0.25
 _MISSING_RANK_S = 5
 # Longer than the 10 minutes for which torch waits for a frozen rank on NCCL.
 _PATIENCE_S = 900
+_MOST_FUTILE_RESTARTS = 3
 _GRACE_S = 10
 _STEPS_KEPT_AFTERWARDS = 1000
 
@@ -109,6 +110,8 @@ class _Rehearsal:
         self._recovering = False
         self._recovered_at_count = 0
         self._missing_since: float | None = None
+        self._furthest = -1
+        self._stepped_since_launch = False
 
     def run(self) -> Stop:
         wait_s = max(_ROUND_S, _ROUND_PER_NODE_S * self._session.peers.node_count)
@@ -133,8 +136,16 @@ class _Rehearsal:
             injection.still_frozen = any(report.has_frozen_rank for report in reports)
         count = sum(len(report.ranks) for report in reports)
         history.most_ranks = max(history.most_ranks, count)
+        if any(report.printed.launch_failed for report in reports):
+            history.launch_failed_at = history.now
+        if any(report.new_rank for report in reports) and self._stepped_since_launch:
+            history.futile_restarts += bool(history.injections) and not self._recovering
+            self._stepped_since_launch = False
         if any(report.printed.steps for report in reports):
             history.last_ranks = count or history.last_ranks
+            self._stepped_since_launch = True
+            if (latest := history.steps[-1].number) > self._furthest or not history.injections:
+                self._furthest, history.futile_restarts = latest, 0
             self._check_recovery()
 
     def _record_output(self, printed: Printed, shift_s: float) -> None:
@@ -176,6 +187,8 @@ class _Rehearsal:
             return "ended"
         if deadline_s is not None:
             return "deadline" if history.now > deadline_s else None
+        if history.futile_restarts >= _MOST_FUTILE_RESTARTS:
+            return "deadline"
         signs = [one.time for one in history.injections] + [
             step.time for step in history.steps[-1:]
         ]
