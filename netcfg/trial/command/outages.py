@@ -81,16 +81,17 @@ def _first_step_after_restart(injection: Injection, steps: list[Step]) -> int | 
 def _outlasts_the_launcher(history: History, injection: Injection, steps: list[Step]) -> bool:
     codes = [one.code for one in history.exits.values()]
     succeeded = len(codes) == history.nodes and not any(codes)
-    succeeded = (
-        succeeded and not hides_a_failure(history) and not any(map(_falls_short, steps[-1:]))
-    )
+    if hides_a_failure(history) or any(map(_falls_short, steps[-1:])):
+        succeeded = False
     return succeeded or any(step.time > injection.time + _LAUNCHER_REACTS_S for step in steps[-1:])
 
 
 def hides_a_failure(history: History) -> bool:
     """A script exits with the code of its last command, whatever became of the launch before."""
-    failed_at, last = history.launch_failed_at, history.steps[-1:]
-    return failed_at is not None and all(step.time < failed_at + _PIPES_DIFFER_S for step in last)
+    if history.launch_failed_at is None or not history.steps:
+        return False
+    last = history.steps[-1]
+    return last.number != last.total and last.time < history.launch_failed_at + _PIPES_DIFFER_S
 
 
 def _falls_short(last: Step) -> bool:
