@@ -47,13 +47,12 @@ def _loss(outage: Outage) -> str:
         return "not compared, since the steps began again"
     if outage.training == "diverged":
         return "not a number after the fault"
-    if outage.expected_loss is None or outage.first_loss is None:
+    if outage.expected_loss is None or outage.first_loss is None or outage.resumed_loss is None:
         return "too few values before and after the fault; give --loss REGEX, or a later fault"
-    resumed = "not a number" if outage.resumed_loss is None else f"{outage.resumed_loss:.4g}"
     unclear = "; that does not show which it went on from" * (outage.training == "unknown")
     return (
-        f"{resumed} after the fault, {outage.expected_loss:.4g} at those steps before it, and "
-        f"{outage.first_loss:.4g} at first{unclear}"
+        f"{outage.resumed_loss:.4g} after the fault, {outage.expected_loss:.4g} at those steps "
+        f"before it, and {outage.first_loss:.4g} at first{unclear}"
     )
 
 

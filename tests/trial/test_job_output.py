@@ -40,6 +40,18 @@ NEW_BAR = "\r  0%|          | 0/500 [00:00<?, ?it/s]"
             [],
         ),
         (f"Epoch 1/3\n{NEW_BAR}{BAR.format('', 9)}\nEpoch 2/3\n{BAR.format('', 10)}", [9, 10], []),
+        (
+            f"{NEW_BAR}\nEpoch 1\n{BAR.format('', 9)}\nEpoch 2\n{BAR.format('', 260)}"
+            f"{NEW_BAR}\nEpoch 2\n{BAR.format('', 251)}",
+            [9, 260, 251],
+            [],
+        ),
+        (
+            f"Epoch 1\n{BAR.format('', 9)}\nEpoch 2\n{BAR.format('', 500)}"
+            f"{NEW_BAR}{BAR.format('', 9)}",
+            [9, 500, 509],
+            [],
+        ),
         ("[titan] INFO - step: 30  loss:  6.5  memory: 40GiB\n", [30], [6.5]),
         ("step 7 loss nan\n", [7], [None]),
         ("Step 3 of the installer\n", [], []),
@@ -123,7 +135,10 @@ def test_a_fault_at_the_first_line_cannot_show_a_fresh_start():
     ]
 
 
-@pytest.mark.parametrize(("broken", "lost"), [(range(27, 99), True), (range(27, 29), False)])
+@pytest.mark.parametrize(
+    ("broken", "lost"),
+    [(range(27, 99), True), (range(27, 29), False), ([21], False), ([39], False)],
+)
 def test_a_loss_that_stays_nan_is_lost_training(broken, lost):
     run, findings = judged(
         range(1, 26),
@@ -133,8 +148,8 @@ def test_a_loss_that_stays_nan_is_lost_training(broken, lost):
     assert (run.verified, len(findings)) == (not lost, lost)
 
 
-def bar(total, numbers, start_s, step_s=1):
-    return [Step(start_s + step_s * n, n, f"tqdm of {total}", total) for n in numbers]
+def bar(total, numbers, start_s, step_s=1, label=""):
+    return [Step(start_s + step_s * n, n, f"tqdm of {total}", total, label) for n in numbers]
 
 
 def judged_bars(fault_at, restarted, *bars):
@@ -152,6 +167,19 @@ def judged_bars(fault_at, restarted, *bars):
 def test_a_shorter_bar_at_the_same_pace_goes_on_from_a_checkpoint(step_s, steps_lost):
     run = judged_bars(25.5, 30, bar(50, range(1, 26), 0), bar(30, range(1, 31), 40, step_s))
     assert (run.recovered, run.steps_lost) == (bool(steps_lost), steps_lost)
+
+
+@pytest.mark.parametrize(("total", "label"), [(30, "Predicting"), (10, "")])
+def test_the_bar_of_later_work_is_no_recovery(total, label):
+    later = bar(total, range(1, total + 1), 40, label=label)
+    assert not judged_bars(25.5, 30, bar(50, range(1, 26), 0), later).recovered
+
+
+@pytest.mark.parametrize(("total", "drawn"), [(12, 12), (5, 4)])
+def test_a_long_preparation_is_not_taken_for_the_training(total, drawn):
+    training = bar(60, range(1, 11), 100) + bar(60, range(6, 61), 140)
+    run = judged_bars(110.5, 120, bar(total, range(1, drawn + 1), 0, 5), training)
+    assert (run.steps_lost, run.steps) == (5, 60)
 
 
 def test_the_training_bar_counts_and_not_one_before_it_or_inside_it():

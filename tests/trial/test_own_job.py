@@ -98,6 +98,21 @@ def test_a_script_cannot_hide_a_failed_job(tmp_path, script, arguments, words):
     assert words in document["runs"][0]["failure"]
 
 
+def test_later_stages_of_a_script_are_no_failures(tmp_path):
+    job = shlex.join(map(str, mpirun("--hold-at", 25)))
+    stage = shlex.join(map(str, mpirun("--steps", 9)))
+    script = f"{job} || {job}; mkdir stages; cd stages; for n in 1 2 3 4; do {stage}; done"
+    (run,) = own_job(tmp_path, "--json --fault kill:1@25", "sh", "-c", script).json()["runs"]
+    assert (run["recovered"], run["job"]["exit_code"]) == (True, 0)
+
+
+def test_a_loss_that_turns_nan_long_after_the_recovery_is_caught(tmp_path):
+    job = shlex.join(map(str, mpirun("--hold-at", 25)))
+    later = "seq -f 'iteration %g loss 0.01' 41 2000; sleep 1; seq -f 'step %g loss nan' 2001 2099"
+    line = ("--json --fault kill:1@25", "sh", "-c", f"{job} || {job}; {later}")
+    assert finding_ids(own_job(tmp_path, *line, expect=1).json()) == ["trial-training-lost"]
+
+
 def test_a_rank_and_then_a_whole_host_are_each_an_outage(tmp_path):
     line = f"--json --fault kill:1@15 --fault kill:{socket.gethostname()}@120"
     (run,) = own_job(tmp_path, line, *mpirun_with_retries("--steps", 200)).json()["runs"]

@@ -1,14 +1,14 @@
 """What the job did on all of its nodes. Times are seconds since it started."""
 
 import bisect
+import math
 import statistics
 from itertools import chain, pairwise
 
 import msgspec
 
-from netcfg.trial.command.output import Loss, Step
+from netcfg.trial.command.output import NEARLY_DONE, Loss, Step
 
-NEARLY_DONE = 0.9
 _LINES_FOR_PACE = 20
 
 
@@ -47,20 +47,23 @@ class History(msgspec.Struct):
         until = self.injections[0].time if self.injections else self.now
         every = list(self.series.values())
 
-        def preference(steps: list[Step]) -> tuple[bool, bool, bool, bool, float]:
+        def preference(steps: list[Step]) -> tuple[bool, bool, bool, bool, bool, float]:
             """A line of its own is surer than a bar, and an outer bar than an inner one."""
             first, count = steps[0], _count_until(steps, until)
             is_inner = first.is_bar and any(_is_under_way(other, first.time) for other in every)
             is_named = not first.is_bar and first.series != "step"
-            span_s = steps[max(count - 1, 0)].time - first.time
-            return count > 0, is_named, not first.is_bar, not is_inner, span_s
+            last = steps[max(count - 1, 0)]
+            has_successor = any(last.time < other[0].time <= until for other in every)
+            is_preparation = first.is_bar and has_successor and _is_at_its_end(steps, count)
+            span_s = last.time - first.time
+            return count > 0, is_named, not first.is_bar, not is_preparation, not is_inner, span_s
 
         steps = max(every, key=preference, default=[])
         shorter = [other for other in every if other[0].time > until and _goes_on(steps, other)]
         restarted = self.injections[0].restarted if self.injections else None
         if not shorter or restarted is None or steps[-1].time > restarted:
             return steps
-        total = steps[0].total or 0
+        total = steps[-1].total or 0
         return steps + [
             Step(step.time, step.number + total - (step.total or 0), steps[0].series, total)
             for step in sorted(chain(*shorter), key=lambda step: step.time)
@@ -75,16 +78,24 @@ def _is_under_way(steps: list[Step], time: float) -> bool:
     """Of a bar. One that leaves no trace may never draw its end."""
     count = _count_until(steps, time - 1e-6)
     last = steps[count - 1]
-    return last.is_bar and count >= 3 and last.number < NEARLY_DONE * (last.total or 0)
+    is_far_on = last.number >= NEARLY_DONE * (last.total or math.inf)
+    return last.is_bar and count >= 3 and not (is_far_on or _is_at_its_end(steps, count))
+
+
+def _is_at_its_end(steps: list[Step], count: int) -> bool:
+    """After `count` lines, at most one more is to come."""
+    last, stride = steps[count - 1], Pace.of(steps[max(count - _LINES_FOR_PACE, 0) : count]).stride
+    return last.number + stride >= (last.total or math.inf)
 
 
 def _goes_on(first: list[Step], second: list[Step]) -> bool:
-    """As `tqdm(range(start, end))` does after a restart: a shorter bar at the same pace."""
-    if not (first[0].is_bar and second[0].is_bar):
+    """As `tqdm(range(start, end))` does after a restart: a like bar for the steps that remain."""
+    old, new = first[-1], second[-1]
+    if not (old.is_bar and new.is_bar and old.total and new.total and old.label == new.label):
         return False
-    before_s, after_s = (Pace.of(steps[:_LINES_FOR_PACE]).step_s for steps in (first, second))
-    is_alike = before_s and after_s and 1 / 3 < after_s / before_s < 3
-    return bool(is_alike) and 0 < (second[0].total or 0) < (first[0].total or 0)
+    before, after = (Pace.of(steps[:_LINES_FOR_PACE]) for steps in (first, second))
+    is_alike = before.step_s and after.step_s and 1 / 3 < after.step_s / before.step_s < 3
+    return bool(is_alike) and 0 < old.total - new.total <= old.number + 2 * before.stride
 
 
 class Pace(msgspec.Struct):

@@ -95,7 +95,7 @@ def _no_recovery(history: History, found: list[Outage], pace: Pace, stop: Stop) 
         return None
     last = found[-1]
     if last.downtime_s is None:
-        if last.step is not None and last.step == history.steps[0].total:
+        if last.step is not None and last.step == history.steps[-1].total:
             return _too_late(last)
         return _not_recovered(*_why_no_step(history, last, stop), found)
     resumed_at = last.start_s + last.downtime_s

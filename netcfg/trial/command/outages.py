@@ -6,8 +6,8 @@ import statistics
 from itertools import pairwise
 
 from netcfg.results.trial import Outage, Training
-from netcfg.trial.command.history import NEARLY_DONE, History, Injection, Pace, first_of_each
-from netcfg.trial.command.output import Loss, Step
+from netcfg.trial.command.history import History, Injection, Pace, first_of_each
+from netcfg.trial.command.output import NEARLY_DONE, Loss, Step
 
 # Ranks that were spared may finish this many progress lines before they miss the lost one.
 _LINES_IN_FLIGHT = 2
@@ -140,10 +140,11 @@ def _compare_losses(
     times = [time for time, value in old if value is not None]
     values = [value for _, value in old if value is not None]
     later = [loss.value for loss in losses if loss.time >= after[0].time]
-    new = later[:_LOSSES_COMPARED]
+    new = [value for value in later if value is not None][:_LOSSES_COMPARED]
     # Mixed precision can skip a step or two, but a model that has diverged stays so.
-    if later and later[-1] is None:
+    if values and set(later[-_LOSSES_COMPARED:]) == {None}:
         outage.training = "diverged"
+        return
     if len(values) < 2 * _LOSSES_COMPARED or not new:
         return
     # Where the first run stood at the step from which this one goes on.
@@ -151,10 +152,7 @@ def _compare_losses(
     first = min(bisect.bisect_left(times, same_step.time), len(values) - len(new))
     outage.first_loss = statistics.median(values[: len(new)])
     outage.expected_loss = statistics.median(values[first : first + len(new)])
-    if None in new or outage.training == "diverged":
-        outage.training = "diverged"
-        return
-    outage.resumed_loss = statistics.median(value for value in new if value is not None)
+    outage.resumed_loss = statistics.median(new)
     outage.training = _training(
         outage.first_loss, outage.expected_loss, outage.resumed_loss, values
     )

@@ -11,6 +11,7 @@ import msgspec
 from netcfg.errors import NetcfgError
 from netcfg.pasted import without_escapes
 
+NEARLY_DONE = 0.9  # Of a bar's total.
 _LONGEST_LINE = 4000
 _FIRST_LINES, _LAST_LINES = 300, 1000
 _SAME_STEP_S = 0.2  # Several ranks may print one step.
@@ -23,6 +24,7 @@ _TQDM = re.compile(r"\| *(\d{1,12})/(\d{1,12}) \[[\d:]+<[\d:]+, +\d")
 _NEW_BAR = re.compile(r"\| *0/(\d{1,12}) \[[\d:]+<\?")
 _EPOCH_HEADING = re.compile(r"\W*epoch[ :=]{0,3}(\d{1,6})(?: ?/ ?\d+| of \d+)?\W*", re.I)
 _EPOCH = re.compile(r"\bepoch[ :=]{0,3}(\d{1,6})", re.I)
+_WORD = re.compile(r"[^\W\d_]{2,}")
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)"
 _LOSS = re.compile(rf"\b(?:train_)?loss['\"]?[ :=]{{1,12}}(?:['\"]|tensor\()?({_NUMBER})", re.I)
 # Before a step's number, these show that the line does not report a training step.
@@ -30,7 +32,9 @@ _CHECKPOINTING = re.compile(r"\b(?:resum|restor|load(?:ed|ing)|sav(?:e|ing)|chec
 _OTHER_WORK = re.compile(
     r"\b(?:eval|valid|test|sanity|download|fetching|map\b|filter|tokeniz|generating)", re.I
 )
-_ERROR = re.compile(r"Traceback|Error\b|\bERROR\b|NCCL WARN|\bSIG(?:TERM|KILL)\b|on signal \d")
+_ERROR = re.compile(
+    r"Traceback|Error\b|\bERROR\b|NCCL WARN|\bSIG(?:TERM|KILL)\b|on signal \d|failed \(exitcode"
+)
 # The last words of torchrun and mpirun.
 _LAUNCH_FAILED = re.compile(
     r"ChildFailedError|noticed that process rank \d+ with PID|processes exited with non-zero status"
@@ -44,6 +48,7 @@ class Step(msgspec.Struct, array_like=True):
     number: int
     series: str
     total: int | None = None  # Where the line says at which step the count ends.
+    label: str = ""  # The words before a bar.
 
     @property
     def is_bar(self) -> bool:
@@ -87,6 +92,7 @@ class JobOutput:
         self._first_epoch: int | None = None
         self._heading: int | None = None  # The epoch that a line of its own last announced.
         self._bar_epochs: dict[int, int | None] = {}  # By the bar's total.
+        self._whole_run_totals: set[int] = set()  # Of bars that ran on across a heading.
         self._first_lines: list[str] = []
         self._last_lines: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
 
@@ -146,19 +152,23 @@ class JobOutput:
         if match := _MEGATRON.search(line):
             return Step(now, int(match[1]), "Megatron", int(match[2]))
         if (match := _TQDM.search(line)) and _is_training(line, match):
-            number, total = int(match[1]), int(match[2])
-            if (epoch := self._epoch_of_bar(line, total)) is None:
-                return Step(now, number, f"tqdm of {total}", total)
+            number, total, label = int(match[1]), int(match[2]), line.partition("|")[0]
+            if (epoch := self._epoch_of_bar(label, number, total)) is None:
+                return Step(now, number, f"tqdm of {total}", total, " ".join(_WORD.findall(label)))
             return Step(now, self._epochs_before(epoch) * total + number, f"tqdm of {total}")
         if (match := _STEP.search(line)) and _LOSS.search(line) and _is_training(line, match):
             return Step(now, int(match[1]), "step")
         return None
 
-    def _epoch_of_bar(self, line: str, total: int) -> int | None:
+    def _epoch_of_bar(self, label: str, number: int, total: int) -> int | None:
         """For a bar that starts again in each epoch: by its label, or the heading as it began."""
-        if match := _EPOCH.search(line.partition("|")[0]):
+        if match := _EPOCH.search(label):
             return int(match[1])
-        return self._bar_epochs.setdefault(total, self._heading)
+        epoch = self._bar_epochs.setdefault(total, self._heading)
+        # The end of an epoch's bar may be read after the next heading, from another pipe.
+        if epoch != self._heading and number < NEARLY_DONE * total:
+            self._whole_run_totals.add(total)
+        return None if total in self._whole_run_totals else epoch
 
     def _epochs_before(self, epoch: int) -> int:
         """Epochs may count from 0 or from 1."""

@@ -31,6 +31,7 @@ _PATIENCE_S = 900
 _MOST_FUTILE_RESTARTS = 3
 _GRACE_S = 10
 _STEPS_KEPT_AFTERWARDS = 1000
+_LOSSES_KEPT_AT_EACH_END = 10
 
 
 class _Report(msgspec.Struct, kw_only=True):
@@ -112,6 +113,8 @@ class _Rehearsal:
         self._missing_since: float | None = None
         self._furthest = -1
         self._stepped_since_launch = False
+        self._failed_since_step = False
+        self._losses_when_settled = 0
 
     def run(self) -> Stop:
         wait_s = max(_ROUND_S, _ROUND_PER_NODE_S * self._session.peers.node_count)
@@ -139,17 +142,21 @@ class _Rehearsal:
         if any(report.printed.launch_failed for report in reports):
             history.launch_failed_at = history.now
         if any(report.new_rank for report in reports) and self._stepped_since_launch:
-            history.futile_restarts += bool(history.injections) and not self._recovering
+            has_recovered = bool(history.injections) and not self._recovering
+            # With no error, it is the next stage of a script.
+            history.futile_restarts += has_recovered and self._failed_since_step
             self._stepped_since_launch = False
         if any(report.printed.steps for report in reports):
             history.last_ranks = count or history.last_ranks
-            self._stepped_since_launch = True
+            self._stepped_since_launch, self._failed_since_step = True, False
             if (latest := history.steps[-1].number) > self._furthest or not history.injections:
                 self._furthest, history.futile_restarts = latest, 0
             self._check_recovery()
+        if any(report.printed.has_error or report.printed.launch_failed for report in reports):
+            self._failed_since_step = True
 
     def _record_output(self, printed: Printed, shift_s: float) -> None:
-        """Once nothing is left to find out, only the latest step is kept: jobs run for days."""
+        """Once nothing is left to find out, only the latest lines are kept: jobs run for days."""
         history = self.history
         settled = not (self._pending or self._recovering) and (
             len(history.steps) > self._recovered_at_count + _STEPS_KEPT_AFTERWARDS
@@ -159,8 +166,13 @@ class _Rehearsal:
             if settled and series:
                 series.pop()
             series.append(msgspec.structs.replace(step, time=step.time + shift_s))
-        for loss in [] if settled else printed.losses:
+        for loss in printed.losses:
             history.losses.append(msgspec.structs.replace(loss, time=loss.time + shift_s))
+        if settled:
+            kept = _LOSSES_KEPT_AT_EACH_END
+            del history.losses[self._losses_when_settled + kept : -kept]
+        else:
+            self._losses_when_settled = len(history.losses)
 
     def _record_reaction(self, report: _Report, ended: bool) -> None:
         injection, now = self.history.injections[-1], self.history.now
