@@ -175,15 +175,39 @@ def test_a_rank_that_was_slow_earlier_is_not_cleared(tmp_path):
     assert not diagnosis.waits.slow_ranks_ruled_out
 
 
+@pytest.mark.parametrize("every", [10, 30])
 @pytest.mark.parametrize("with_barrier", [False, True])
-def test_regular_checkpoints_are_told_as_such(tmp_path, with_barrier):
+def test_regular_checkpoints_are_told_as_such(tmp_path, with_barrier, every):
     job = MadeJob(4)
     for _ in range(20):
-        job.steps(30, flat=True).work(0, late={0: 3})
+        job.steps(every, flat=True).work(0, late={0: 3})
         job.call(job.world, **({"name": "barrier", "size": 1} if with_barrier else {}))
     (found,) = diagnosis_of(job, tmp_path).findings
     assert found.severity == "info"
     assert "20 long waits for rank 0, of about 3 s each" in found.message
+
+
+@pytest.mark.parametrize("step_s", [0.01, 0.025])
+def test_short_delays_in_few_steps_are_not_cleared(tmp_path, step_s):
+    job = MadeJob(4)
+    for _ in range(30):
+        job.steps(11, step_s, flat=True).steps(1, step_s, late={1: 0.09}, flat=True)
+    waits = diagnosis_of(job, tmp_path).waits
+    assert not waits.slow_ranks_ruled_out
+    assert "rank 1 could cost" in waits.checked
+
+
+@backends
+@pytest.mark.parametrize("every", [2, 5, 10, 25])
+@pytest.mark.parametrize("late_s", [0, 0.01, 0.03])
+def test_a_job_that_waits_only_every_few_steps(tmp_path, backend, every, late_s):
+    job, draw = MadeJob(4, backend=backend), random.Random(0)
+    for step in range(1, 301):
+        job.work(0.1, late={r: draw.uniform(0, 0.02) + late_s * (r == 1) for r in job.world})
+        job.call(job.world, queued=True)
+        if step % every == 0:
+            job.call(job.world, size=1)
+    assert problems(job.write(tmp_path)) == [("straggler", 1)] * bool(late_s)
 
 
 def test_a_rank_that_is_late_in_every_fifth_step_is_named(tmp_path):
@@ -205,6 +229,13 @@ def test_long_steps_end_at_their_large_reduction(tmp_path, calls, named):
     diagnosis = diagnosis_of(job, tmp_path)
     assert [found.ranks for found in diagnosis.findings] == [(1,)] * named
     assert named or "Raise TORCH_FR_BUFFER_SIZE" in diagnosis.waits.checked
+
+
+def test_a_job_in_which_most_ranks_are_slow_is_not_cleared(tmp_path):
+    job = MadeJob(4).steps(40, late=dict.fromkeys([0, 1, 3], 0.05), flat=True)
+    waits = diagnosis_of(job, tmp_path).waits
+    assert not waits.slow_ranks_ruled_out
+    assert "rank 2 waits for most of the others for 3" in waits.checked
 
 
 def test_many_tiny_delays_are_not_cleared(tmp_path):

@@ -354,12 +354,17 @@ def _doubt_of_pace(job: _Job, pace: Pace) -> str:
         return f"Slow ranks were not looked for: that needs dumps of several steps.{remedy}"
     if job.scene.graph.waits:
         return ""
-    if doubt := max(pace.doubts, default=None):
+    if doubt := max(pace.doubts, key=lambda one: (one.reason != "early", one), default=None):
         name = job.scene.ranks.name([doubt.rank])
         if doubt.reason == "noise":
             return (
                 f"A slow rank is not ruled out: in these {pace.steps} steps, {name} could cost up "
                 f"to {doubt.share:.0%} of the time, which cannot be told from noise."
+            )
+        if doubt.reason == "early":
+            return (
+                f"A slow rank is not ruled out: {name} waits for most of the others for "
+                f"{doubt.share:.0%} of the time. They may all be slow, or it has less work."
             )
         return (
             f"A slow rank is not ruled out: {name} is late for {doubt.share:.0%} of the time, but "

@@ -16,6 +16,7 @@ from netcfg.diagnose.waits.groups import Group, Integers, column
 from netcfg.logs.dumps.flight_recorder import Dump
 
 _SLACK_NS = 200_000
+_FEWEST_CALLS = 5
 
 
 class _Pair(NamedTuple):
@@ -99,7 +100,12 @@ class _Times(NamedTuple):
     entered: Integers
     next_entered: Integers
     left: Integers  # When the watchdog saw the call complete, or else when the next was made.
+    kinds: Integers
     seen_complete: bool
+
+    def only(self, calls: Integers) -> "_Times":
+        entered, next_entered, left, kinds = (values[calls] for values in self[:4])
+        return _Times(entered, next_entered, left, kinds, self.seen_complete)
 
 
 def _neighbours(group: Group) -> list[_Pair]:
@@ -118,10 +124,27 @@ def _times(dump: Dump, indexes: Integers) -> _Times:
     created, completed = column(dump.created_ns), column(dump.completed_ns)[indexes]
     entered = created[indexes]
     left = np.where(completed > 0, completed, created[indexes + 1])
-    return _Times(entered, created[indexes + 1], left, bool(completed.any()))
+    kinds = column(dump.kind_indexes)[indexes]
+    return _Times(entered, created[indexes + 1], left, kinds, bool(completed.any()))
+
+
+def _awaited_calls(one: _Times, other: _Times) -> Integers:
+    """Where a dump does not say when a call ended, the next one shows it only if it was awaited."""
+    apart, next_apart = other.entered - one.entered, other.next_entered - one.next_entered
+    by_kind = (np.flatnonzero(one.kinds == kind) for kind in np.unique(one.kinds))
+    awaited = [
+        calls
+        for calls in by_kind
+        if len(calls) >= _FEWEST_CALLS and not carries_over(apart[calls], next_apart[calls])
+    ]
+    return np.sort(np.concatenate(awaited)) if awaited else np.arange(len(apart))
 
 
 def _compare(first: int, second: int, one: _Times, other: _Times) -> _Pair:
+    step_ns = _quantile(np.diff(one.entered), 0.98)
+    if not one.seen_complete:
+        calls = _awaited_calls(one, other)
+        one, other = one.only(calls), other.only(calls)
     apart = other.entered - one.entered
     # Both leave a call together. The sooner the next call follows, the less a rank can be late.
     work = np.minimum(one.next_entered - one.entered, other.next_entered - other.entered)
@@ -131,8 +154,7 @@ def _compare(first: int, second: int, one: _Times, other: _Times) -> _Pair:
     # Not the extremes: the sender of a broadcast may leave early.
     least, most = sorted([_quantile(too_late, 0.9), _quantile(too_early, 0.1)])
     may_agree = least <= _SLACK_NS and most >= -_SLACK_NS
-    within_a_step = abs(usual) < _quantile(np.diff(one.entered), 0.98)
-    if not may_agree and within_a_step and not one.seen_complete:
+    if not may_agree and abs(usual) < step_ns and not one.seen_complete:
         impossible = (too_late > 0) | (too_early < 0)
         may_agree = carries_over(apart[impossible], (other.left - one.left)[impossible])
     return _Pair(first, second, usual, least, most, may_agree, doubt)
@@ -143,7 +165,7 @@ def carries_over(lateness: Integers, next_lateness: Integers) -> bool:
 
     Then nobody waited in between, as with DDP's buckets, which are only queued.
     """
-    if len(lateness) < 5:
+    if len(lateness) < _FEWEST_CALLS:
         return False
     earlier, later = np.array_split(np.argsort(lateness), 2)
     rise = _quantile(lateness[later], 0.5) - _quantile(lateness[earlier], 0.5)

@@ -96,7 +96,7 @@ def _charge(calls: _Calls) -> None:
     work = np.stack([line.work[indexes] for line, indexes in calls])
     known = (work >= 0).all(axis=0)
     for (line, indexes), extra in zip(calls, _against_others(work), strict=True):
-        line.charged[indexes] = known * _common_part(line.late[indexes], extra)
+        line.charged[indexes] = known * common_part(line.late[indexes], extra)
         line.unexplained[indexes[1:]] = (~known * line.late[indexes])[1:]
 
 
@@ -116,11 +116,11 @@ def _charge_for_other_groups(calls: _Calls) -> None:
         later = indexes[1:]
         rest = line.late[later] - line.charged[later]
         uncharged = extra - since_last_call(line.charged, indexes)
-        line.charged[later] += comparable * _common_part(rest, uncharged)
+        line.charged[later] += comparable * common_part(rest, uncharged)
         line.unexplained[later] = ~comparable * rest
 
 
-def _common_part(late: Integers, extra: Integers) -> Integers:
+def common_part(late: Integers, extra: Integers) -> Integers:
     """Being early counts too, so that chance cancels out."""
     smaller = np.sign(late) * np.minimum(np.abs(late), np.abs(extra))
     return column(np.where(np.sign(late) == np.sign(extra), smaller, 0))

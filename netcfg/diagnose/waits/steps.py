@@ -17,9 +17,19 @@ def step_lengths(line: Timeline) -> list[int]:
     A step's calls can be nearly all alike. Then a large reduction shows its end, or with DDP's
     buckets only the pause before the first one.
     """
-    by_kind = cycle_length(column(line.dump.kind_indexes)) or 1
+    by_kind = _cycle_of_calls(line.dump)
     gaps = np.diff(np.cumsum(line.usual_gaps())[::by_kind])
     return sorted({by_kind, max(_spacing_of_gradients(line.dump), by_kind * _rhythm(gaps))})
+
+
+def _cycle_of_calls(dump: Dump) -> int:
+    """A barrier after every few cycles belongs to a checkpoint, and does not end a step."""
+    kinds = column(dump.kind_indexes)
+    is_barrier = np.array(["barrier" in kind.operation for kind in dump.kinds])[kinds]
+    inner = cycle_length(kinds[~is_barrier])
+    if inner and is_barrier.sum() * inner * FEWEST_STEPS <= len(kinds):
+        return inner
+    return cycle_length(kinds) or 1
 
 
 def _spacing_of_gradients(dump: Dump) -> int:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from netcfg.diagnose.waits.clocks import carries_over
 from netcfg.diagnose.waits.groups import Group, Integers, column
-from netcfg.diagnose.waits.lateness import Timeline, timelines
+from netcfg.diagnose.waits.lateness import Timeline, common_part, timelines
 from netcfg.diagnose.waits.steps import FEWEST_STEPS, step_lengths
 from netcfg.results.statistics import t_critical
 
@@ -52,7 +52,7 @@ class Pauses(NamedTuple):
 class Doubt(NamedTuple):
     share: float  # The most that the rank could cost.
     rank: int
-    reason: Literal["noise", "unlike work"]
+    reason: Literal["noise", "unlike work", "early"]
 
 
 @dataclass
@@ -82,6 +82,8 @@ def judge_pace(groups: list[Group], ahead_ns: Mapping[int, int]) -> Pace:
             continue
         if share := _doubtful(line.unexplained.sum() / max(np.ptp(line.entered), 1), line):
             pace.doubts.append(Doubt(share, rank, "unlike work"))
+        if share := _doubtful(-_repeated_share(line, np.arange(len(line.entered))), line):
+            pace.doubts.append(Doubt(share, rank, "early"))
         if not _is_often_late(line):
             continue  # Most ranks leave here, which keeps a large job quick.
         _drop_carried_over(line)
@@ -108,14 +110,16 @@ def _is_often_late(line: Timeline) -> bool:
 
 
 def _drop_carried_over(line: Timeline) -> None:
+    """After a call that nobody waited for, only the growth of its lateness is new."""
     kinds = column(line.dump.kind_indexes)
     for kind in np.unique(kinds[line.charged > _LEAST_NS]):
         calls = np.flatnonzero(kinds[1:] == kind) + 1
         before = line.late[calls - 1]
         # A few calls at start-up, such as DDP's broadcasts, do not make a step of unlike calls.
         follows_others = np.count_nonzero(kinds[calls - 1] != kind) >= FEWEST_STEPS
-        if follows_others and np.median(before) > _LEAST_NS:
-            line.charged[calls] *= not carries_over(before, line.late[calls])
+        late = line.late[calls]
+        if follows_others and np.median(before) > _LEAST_NS and carries_over(before, late):
+            line.charged[calls] = common_part(late - before, line.charged[calls])
 
 
 def _typical_delay(line: Timeline) -> int:
@@ -208,11 +212,19 @@ def _is_always_late(one: Straggler, line: Timeline, groups: list[Group], slow: s
 
 
 def _most_share(line: Timeline, length: int) -> float:
-    """About the upper end of a 95% interval of its share in a typical step."""
-    lost, spent = _lost_and_spent(line, _step_ends(line, length))
+    """About the upper end of a 95% interval for a typical step, or what all its delays cost."""
+    lost, spent = _lost_and_spent(line, ends := _step_ends(line, length))
     shares = lost / np.maximum(spent, 1)
     shares = np.clip(shares, *np.quantile(shares, [0.1, 0.9]))  # Long pauses are counted apart.
-    return float(shares.mean() + 2.5 * shares.std(ddof=1) / math.sqrt(len(shares)))
+    typical = shares.mean() + 2.5 * shares.std(ddof=1) / math.sqrt(len(shares))
+    return max(float(typical), _repeated_share(line, ends))
+
+
+def _repeated_share(line: Timeline, bounds: Integers) -> float:
+    """What it costs, without the few extremes that start-up or a checkpoint makes."""
+    lost, spent = _lost_and_spent(line, bounds)
+    repeated = np.argsort(lost)[_FEWEST_PAUSES - 1 : 1 - _FEWEST_PAUSES]
+    return float(lost[repeated].sum() / max(spent[repeated].sum(), 1))
 
 
 def _doubtful(share: float, line: Timeline) -> float:
