@@ -32,6 +32,7 @@ from netcfg.units import counted, format_number, format_size, listed
 # Runs on different days differ by this much without any cause.
 _LEAST_CHANGE = 0.05
 _LEAST_DIP = 0.2  # A single size is noisier.
+_LEAST_DIP_WITHOUT_INTERVAL = 0.4
 _MOST_CHANGES_SHOWN = 12
 
 
@@ -100,7 +101,9 @@ def compare(baseline: Source, other: Source) -> Compared:
 
 def _dips(before: Series, after: Series, sizes: list[int]) -> list[tuple[str, Comparison]]:
     confidence = 1 - (1 - CONFIDENCE) / len(sizes)  # Among many sizes, one is low by chance.
-    low = (size for size in sizes if _ratio(before, after, [size]).ratio <= 1 - _LEAST_DIP)
+    has_interval = min(len(before.repeats), len(after.repeats)) > 1
+    least = _LEAST_DIP if has_interval else _LEAST_DIP_WITHOUT_INTERVAL
+    low = (size for size in sizes if _ratio(before, after, [size]).ratio <= 1 - least)
     return [
         (f"at {format_size(size)}", _ratio(before, after, [size]))
         for size in low
@@ -242,7 +245,7 @@ def regression(compared: Compared, margin_percent: float) -> list[Finding]:
     It is an error, unless the 95% interval still includes no change at all. Then it is a warning:
     measure again with more repeats. A single run has no interval, so its figure decides. A file
     gets one finding, for its largest fall, with what the two files record as changed. A clear fall
-    of 20% or more at only some smaller size is a warning.
+    of 20% or more at only some smaller size is a warning, or of 40% for a single run.
     """
     falls = []
     for difference in compared.differences:

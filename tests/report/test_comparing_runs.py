@@ -111,6 +111,15 @@ def slowed(*factors):
     return after
 
 
+@pytest.mark.parametrize(("factor", "is_named"), [(1.3, False), (2, True)])
+def test_one_launch_shows_only_a_deep_fall_at_one_size(factor, is_named, tmp_path):
+    files = sweep(lambda _: 1, seed=1), slowed(1 / factor, factor, 1)
+    for point in (point for file in files for point in file["points"]):
+        del point["launches"][1:]
+    netcfg(*saved(tmp_path, *files), "--html", "page.html", cwd=tmp_path)
+    assert ("lower at 16 MiB" in headline(tmp_path)) == is_named
+
+
 @pytest.mark.parametrize(
     ("factors", "sentence", "severity"),
     [
