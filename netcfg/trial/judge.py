@@ -78,6 +78,8 @@ def _failure(
     if not rebuilt:
         return f"the ranks did not start: {last_words(ended)}"
     said = f": {last_words(ended)}" if ended.log_tail else ""
+    if any("MPIX_Comm_shrink" in line for line in ended.log_tail):  # In a crash's backtrace.
+        said = ": Open MPI crashed while shrinking, as it can when a rank dies at that moment"
     return f"only {len(finished)} of {rebuilt[-1].ranks} ranks finished{said}"
 
 

@@ -21,6 +21,10 @@ BAR = "\r{}  4%|\u258d         | {}/500 [00:12<04:48,  1.66it/s]"
 NEW_BAR = "\r  0%|          | 0/500 [00:00<?, ?it/s]"
 
 
+def epoch_lines(*counts):
+    return "".join(f"Epoch [{epoch}/9], Step [{step}/10], Loss: 2\n" for epoch, step in counts)
+
+
 @pytest.mark.parametrize(
     ("printed", "steps", "losses"),
     [
@@ -52,6 +56,13 @@ NEW_BAR = "\r  0%|          | 0/500 [00:00<?, ?it/s]"
             [9, 500, 509],
             [],
         ),
+        (
+            epoch_lines((1, 1), (1, 10), (2, 1), (2, 4), (2, 1), (1, 1)),
+            [1, 10, 11, 14, 11, 1],
+            [2] * 6,
+        ),
+        (epoch_lines((0, 0), (0, 9), (1, 0), (1, 9), (2, 0)), [0, 9, 10, 19, 20], [2] * 5),
+        (epoch_lines((4, 39), (5, 41), (5, 44), (4, 31), (1, 1)), [39, 41, 44, 31, 1], [2] * 5),
         ("[titan] INFO - step: 30  loss:  6.5  memory: 40GiB\n", [30], [6.5]),
         ("step 7 loss nan\n", [7], [None]),
         ("Step 3 of the installer\n", [], []),
@@ -167,6 +178,15 @@ def judged_bars(fault_at, restarted, *bars):
 def test_a_shorter_bar_at_the_same_pace_goes_on_from_a_checkpoint(step_s, steps_lost):
     run = judged_bars(25.5, 30, bar(50, range(1, 26), 0), bar(30, range(1, 31), 40, step_s))
     assert (run.recovered, run.steps_lost) == (bool(steps_lost), steps_lost)
+
+
+def test_a_bar_gets_shorter_with_each_restart():
+    bars = bar(40, range(1, 16), 0), bar(30, range(1, 24), 20), bar(10, range(1, 11), 50)
+    faults = [Injection(["kill:1@9"], [1], at, None, at + 3) for at in (15.5, 43.5)]
+    series = {one[0].series: one for one in bars}
+    history = History(now=61, series=series, injections=faults, exits={0: Exit("node1", 0, 61)})
+    run, _ = judge(CommandPlan(faults=command_faults(["kill:1@9"])), history, "ended", [[]])
+    assert (run.recovered, run.steps_lost, run.steps) == (True, 5 + 3, 40)
 
 
 @pytest.mark.parametrize(("total", "label"), [(30, "Predicting"), (10, "")])

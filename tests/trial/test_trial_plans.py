@@ -82,13 +82,13 @@ def test_a_seed_always_draws_the_same_valid_faults(seed, count, steps, recover):
     assert seeded_plans(plan, list(map(str, drawn.faults)), 1) == [drawn]
 
 
-def judged(events, faults):
+def judged(events, faults, log=()):
     lines = [
         f"[job,{rank}]<stdout>: {MARK}"
         + json.dumps({"time": time, "kind": kind, "rank": rank, "generation": generation, **facts})
         for time, kind, rank, generation, facts in events
     ]
-    return judge(TrialPlan(nproc=3, steps=5, faults=faults), Ended(0, lines, []))
+    return judge(TrialPlan(nproc=3, steps=5, faults=faults), Ended(0, lines, list(log)))
 
 
 CHECK = {"verification": {"answer": "", "reference": "", "error": 0, "tolerance": 0}}
@@ -194,3 +194,8 @@ def test_ranks_must_fit_the_memory_limit_of_the_cgroup(monkeypatch, files):
     check_memory(TrialPlan(workload="fft", nproc=2))
     with pytest.raises(NetcfgError, match="only 256 MiB"):
         check_memory(TrialPlan(workload="fft", nproc=3))
+
+
+def test_a_crash_inside_open_mpis_shrink_is_named():
+    log = ["[node1:00052] [11] /lib/libmpi.so.40(MPIX_Comm_shrink+0x5c)[0x7f8e1c4b7f6c]"]
+    assert "Open MPI crashed while shrinking" in judged(RECOVERY[:6], [], log).failure

@@ -3,9 +3,10 @@
 import bisect
 import math
 import statistics
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import msgspec
+from msgspec.structs import replace
 
 from netcfg.trial.command.output import NEARLY_DONE, Loss, Step
 
@@ -59,15 +60,15 @@ class History(msgspec.Struct):
             return count > 0, is_named, not first.is_bar, not is_preparation, not is_inner, span_s
 
         steps = max(every, key=preference, default=[])
-        shorter = [other for other in every if other[0].time > until and _goes_on(steps, other)]
         restarted = self.injections[0].restarted if self.injections else None
-        if not shorter or restarted is None or steps[-1].time > restarted:
+        if not steps or restarted is None or steps[-1].time > restarted:
             return steps
-        total = steps[-1].total or 0
-        return steps + [
-            Step(step.time, step.number + total - (step.total or 0), steps[0].series, total)
-            for step in sorted(chain(*shorter), key=lambda step: step.time)
-        ]
+        for other in sorted(every, key=lambda other: other[0].time):
+            if other[0].time > max(until, steps[-1].time) and _goes_on(steps, other):
+                last = steps[-1]
+                done = (last.total or 0) - (other[-1].total or 0)
+                steps = steps + [replace(last, time=s.time, number=done + s.number) for s in other]
+        return steps
 
 
 def _count_until(steps: list[Step], time: float) -> int:

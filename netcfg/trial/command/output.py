@@ -23,7 +23,7 @@ _STEP = re.compile(r"\b(?:global_step|step|iter|iteration)['\"]?[ :=\[]{1,12}(\d
 _TQDM = re.compile(r"\| *(\d{1,12})/(\d{1,12}) \[[\d:]+<[\d:]+, +\d")
 _NEW_BAR = re.compile(r"\| *0/(\d{1,12}) \[[\d:]+<\?")
 _EPOCH_HEADING = re.compile(r"\W*epoch[ :=]{0,3}(\d{1,6})(?: ?/ ?\d+| of \d+)?\W*", re.I)
-_EPOCH = re.compile(r"\bepoch[ :=]{0,3}(\d{1,6})", re.I)
+_EPOCH = re.compile(r"\bepoch[ :=\[]{0,3}(\d{1,6})", re.I)
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)"
 _LOSS = re.compile(rf"\b(?:train_)?loss['\"]?[ :=]{{1,12}}(?:['\"]|tensor\()?({_NUMBER})", re.I)
@@ -93,6 +93,8 @@ class JobOutput:
         self._heading: int | None = None  # The epoch that a line of its own last announced.
         self._bar_epochs: dict[int, int | None] = {}  # By the bar's total.
         self._whole_run_totals: set[int] = set()  # Of bars that ran on across a heading.
+        self._steps_before: dict[int, int] = {}  # By epoch, for plain lines.
+        self._furthest = 0
         self._first_lines: list[str] = []
         self._last_lines: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
 
@@ -148,7 +150,9 @@ class JobOutput:
                 return None
             number = (match[1] or "").strip().replace(",", "")
             is_count = number.isdecimal() and len(number) < 16
-            return Step(now, int(number), "--progress") if is_count else None
+            return (
+                Step(now, self._over_epochs(line, int(number)), "--progress") if is_count else None
+            )
         if match := _MEGATRON.search(line):
             return Step(now, int(match[1]), "Megatron", int(match[2]))
         if (match := _TQDM.search(line)) and _is_training(line, match):
@@ -157,8 +161,20 @@ class JobOutput:
                 return Step(now, number, f"tqdm of {total}", total, " ".join(_WORD.findall(label)))
             return Step(now, self._epochs_before(epoch) * total + number, f"tqdm of {total}")
         if (match := _STEP.search(line)) and _LOSS.search(line) and _is_training(line, match):
-            return Step(now, int(match[1]), "step")
+            return Step(now, self._over_epochs(line, int(match[1])), "step")
         return None
+
+    def _over_epochs(self, line: str, number: int) -> int:
+        """A count that falls back as a new epoch begins is one within the epoch."""
+        epoch = int(match[1]) if (match := _EPOCH.search(line)) else self._heading
+        if epoch is None:
+            return number
+        if (before := self._steps_before.get(epoch)) is None:
+            is_next = epoch > max(self._steps_before, default=epoch)
+            falls_back = is_next and number < self._furthest
+            before = self._steps_before[epoch] = (self._furthest + (number == 0)) * falls_back
+        self._furthest = max(self._furthest, before + number)
+        return before + number
 
     def _epoch_of_bar(self, label: str, number: int, total: int) -> int | None:
         """For a bar that starts again in each epoch: by its label, or the heading as it began."""
