@@ -76,6 +76,15 @@ def test_a_tenth_of_a_step_where_all_buckets_are_alike(tmp_path, backend, culpri
     assert problems(job.write(tmp_path)) == ([("straggler", culprit)] if culprit else [])
 
 
+@pytest.mark.parametrize("steps", range(36, 60, 3))
+def test_calls_at_start_up_do_not_lengthen_the_step(tmp_path, steps):
+    job = MadeJob(2, width=1)
+    for size in (1, 2, 3, 256, 4, 5):
+        job.call(job.world, size=size)
+    (found,) = diagnosis_of(job.steps(steps, late={1: 0.03}, flat=True), tmp_path).findings
+    assert float(found.message.split("about ")[1].split(" ms")[0]) == pytest.approx(30, abs=3)
+
+
 def noisy_buckets(steps, late_s, noise_s, buckets=4, seed=0):
     job, draw = MadeJob(4, seed=seed), random.Random(seed)
     for _ in range(steps):

@@ -48,9 +48,12 @@ def _spacing_of_gradients(dump: Dump) -> int:
 def cycle_length(values: Integers) -> int | None:
     """After how many calls the latest ones repeat."""
     recent = values[-FEWEST_STEPS * _LONGEST_CYCLE :]
+    matches = {}
     for length in range(1, min(len(recent) // 2, _LONGEST_CYCLE) + 1):
-        if np.mean(recent[length:] == recent[:-length]) >= 0.9:
-            return length
+        matches[length] = match = np.mean(recent[length:] == recent[:-length])
+        if match >= 0.9:
+            # A few calls at start-up can keep the true length just under the limit.
+            return next(n for n in matches if length % n == 0 and matches[n] >= match - 0.05)
     return None
 
 
