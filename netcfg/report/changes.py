@@ -6,6 +6,7 @@ import msgspec
 
 from netcfg.host.facts import node_facts
 from netcfg.host.snapshot import Host, natural_order
+from netcfg.nccl.settings import is_communication_variable
 from netcfg.results.model import Result
 
 _MOST_NAMES = 4
@@ -36,10 +37,18 @@ def not_recorded(before: Result, after: Result) -> list[str]:
     return [*(what for what in known if not known[what]), "switches, cables and other jobs"]
 
 
+def would_record(result: Result, name: str) -> bool:
+    """Whether a variable that the result lacks was not set. Others are left out, as secrets."""
+    is_swept = result.plan is not None and name in result.plan.variables()
+    return is_swept or name in result.environment or is_communication_variable(name)
+
+
 def _variables(before: Result, after: Result) -> Iterator[tuple[str, str, str]]:
     if not all(result.plan or result.environment for result in (before, after)):
         return
     for name in sorted(before.environment.keys() | after.environment.keys()):
+        if not (would_record(before, name) and would_record(after, name)):
+            continue
         # nccl-tests shows only the variables that NCCL logged or the command line held.
         old, new = (
             result.environment.get(name, "not set" if result.plan else "not shown")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from netcfg.report.changes import would_record
 from netcfg.report.read import Source
 from netcfg.results.model import Point, Result, Sample, Settings, SizeResult
 from netcfg.results.summary import by_collective
@@ -96,8 +97,14 @@ def _pairs_with_a_search(earlier: list[Series], later: list[Series]) -> list[Pai
 
 
 def _nearest(one: Series, searched: list[Series]) -> Series:
-    names, own = searched[-1].settings, one.environment
-    return min(searched, key=lambda s: sum(s.environment.get(n) != own.get(n) for n in names))
+    """Where the variables do not tell, another profile than the search's is the saved one."""
+    names = [name for name in searched[-1].settings if would_record(one.result, name)]
+
+    def distance(other: Series) -> tuple[int, bool]:
+        unlike = sum(other.environment.get(name) != one.environment.get(name) for name in names)
+        return unlike, other.is_tuned == (other.result.profile == one.result.profile)
+
+    return min(searched, key=distance)
 
 
 def needs_no_match(series: Series, own: list[Series], other: list[Series]) -> bool:

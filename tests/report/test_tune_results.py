@@ -80,3 +80,20 @@ def test_a_winner_stands_against_its_saved_profile_or_the_next_winner(
     report = netcfg_json("report", "a.json", "b.json", *gate, cwd=tmp_path, expect=fell)
     assert [round(one["all_sizes"]["ratio"], 2) for one in report["comparisons"]] == ratios
     assert [(one["before"], one["after"]) for one in report["changes"]] == changes
+
+
+@pytest.mark.parametrize(("profile", "ratio"), [("team.yaml", 0.6), (None, 1)])
+def test_the_profile_tells_the_winner_where_bench_does_not_store_its_variable(
+    tmp_path, profile, ratio
+):
+    search, bench = (start(combinations=[], environment=own) for own in ({"MINE": "1"}, {}))
+    search.search, search.verdict.best = Search(budget_s=60), {"MINE": "2"}
+    search.confirmation = Confirmation(measured({"MINE": "2"}, 600), measured({}, 1000))
+    bench.profile = profile
+    for result, name in ((search, "a.json"), (bench, "b.json")):
+        result.baseline, result.complete = measured({}, 1000), True
+        summarise(result)
+        save_result(result, tmp_path / name)
+    report = netcfg_json("report", "a.json", "b.json", cwd=tmp_path)
+    assert [round(one["all_sizes"]["ratio"], 2) for one in report["comparisons"]] == [ratio]
+    assert report["changes"] == []
