@@ -1,5 +1,6 @@
 """Progress on stderr: a bar on a terminal, and plain lines anywhere else."""
 
+import math
 import sys
 import threading
 import time
@@ -25,13 +26,13 @@ class _Pace:
     def __init__(self) -> None:
         self._first = (sys.maxsize, 0.0)  # A count of steps done, and when it was reported.
 
-    def time_left(self, done: int, total: int) -> str:
+    def time_left(self, done: int, total: int, most_s: float) -> str:
         first_done, first_time = self._first
         if done <= first_done:  # The first report, or the first of a new stage.
             self._first = (done, time.monotonic())
             return ""
         step_s = (time.monotonic() - first_time) / (done - first_done)
-        return f"{format_rough_duration(step_s * (total - done))} left"
+        return f"{format_rough_duration(min(step_s * (total - done), most_s))} left"
 
 
 @contextmanager
@@ -52,12 +53,12 @@ def _bar() -> Iterator[Progress]:
     ) as bar:
         task = bar.add_task("starting", total=None, left="")
         pace = _Pace()
-        yield lambda step, done, total: bar.update(
+        yield lambda step, done, total, most_left_s=math.inf: bar.update(
             task,
             description=printable(step),
             completed=done,
             total=total,
-            left=pace.time_left(done, total),
+            left=pace.time_left(done, total, most_left_s),
         )
 
 
@@ -67,10 +68,10 @@ def _lines() -> Iterator[Progress]:
     finished = threading.Event()
     pace = _Pace()
 
-    def report(step: str, done: int, total: int) -> None:
+    def report(step: str, done: int, total: int, most_left_s: float = math.inf) -> None:
         nonlocal current
         current = printable(f"[{done + 1}/{total}] {step}")
-        left = pace.time_left(done, total)
+        left = pace.time_left(done, total, most_left_s)
         note(f"{current} ({left})" if left else current)
 
     def beat() -> None:

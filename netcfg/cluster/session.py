@@ -6,12 +6,14 @@ Every node takes the same steps on the same figures. Node 0 alone writes.
 import collections
 import contextlib
 import functools
+import math
 import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
@@ -33,13 +35,15 @@ from netcfg.results.trial import TrialResult
 from netcfg.units import counted, listed
 from netcfg.version import __version__
 
-# Called as each step starts, with what it is, how many are done, and how many there are.
-Progress = Callable[[str, int, int], None]
-
 _LONGEST_VALUE = 120
 _MOST_DIFFERENCES = 5
 # Result files get shared, and these options may hold a switch's login.
 _PRIVATE_OPTIONS = ("--cut", "--repair")
+
+
+class Progress(Protocol):
+    def __call__(self, step: str, done: int, total: int, most_left_s: float = math.inf, /) -> None:
+        """Called as each step starts."""
 
 
 class Session:

@@ -1,5 +1,6 @@
 """A sweep or a search from one node's point of view: plan, agree, check, measure and judge."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -170,7 +171,8 @@ def launch_all(
     def launch(step: Step) -> Launch:
         name = describe_settings(step.point.settings)
         repeat = "" if result.search else f", repeat {step.repeat + 1}"
-        report(f"{step.action} {name}{repeat}".lstrip(), step.done, step.total)
+        left_s = result.search.budget_s - result.search.spent_s if result.search else math.inf
+        report(f"{step.action} {name}{repeat}".lstrip(), step.done, step.total, left_s)
         start = time.monotonic()
         record = supervisor.launch(step.point.settings, step.deadline_s)
         record.duration_s = round(time.monotonic() - start, 3)

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from netcfg.cli.progress import progress
 from netcfg.profile.load import load_profile
 from netcfg.results.store import load_result
 from netcfg.sweep.winner import winning_profile
@@ -157,3 +158,10 @@ def test_a_dry_run_says_what_would_waste_the_budget(tmp_path):
     said = netcfg(*TUNE, "--qps", "2,4", "--budget", "6s", "--dry-run", cwd=tmp_path).stdout
     assert "too small to confirm" in said
     assert "setting-without-effect" in said
+
+
+def test_the_time_left_stays_within_the_budget(capsys):
+    with progress() as report:
+        report("trying", 0, 10**12, 31)
+        report("trying", 1, 10**12, 30)
+    assert capsys.readouterr().err.endswith("(30 s left)\n")
