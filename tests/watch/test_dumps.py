@@ -1,6 +1,7 @@
 """Who waits for whom, on simulated dumps. Real jobs are in test_watch.py."""
 
 import gzip
+import itertools
 import json
 import pickle
 import shutil
@@ -54,9 +55,23 @@ def test_a_missing_dump_is_evidence(tmp_path, backend, culprit, failed):
     assert problems(tmp_path) == [("rank-unresponsive", culprit)]
 
 
-def test_a_victim_without_a_dump_is_not_named(tmp_path):
-    stall(MadeJob(8).steps(5), 3).write(tmp_path, without=[0])
-    assert problems(tmp_path) == [("rank-absent", 3)]
+@backends
+@pytest.mark.parametrize("failed", [False, True])
+@pytest.mark.parametrize(("size", "width"), [(6, 2), (8, 2), (8, 4), (16, 4)])
+def test_the_missing_dump_of_the_last_rank(tmp_path, backend, failed, size, width):
+    job = stall(MadeJob(size, width, backend).steps(5), size - 1, failed)
+    assert problems(job.write(tmp_path, without=[size - 1])) == [("rank-unresponsive", size - 1)]
+
+
+@backends
+@pytest.mark.parametrize("failed", [False, True])
+@pytest.mark.parametrize("buffer", [2000, 10])
+@pytest.mark.parametrize(("size", "width"), [(4, 2), (6, 2), (6, 3)])
+def test_a_victim_without_a_dump_is_not_named(tmp_path, backend, failed, buffer, size, width):
+    for culprit, victim in itertools.permutations(range(size), 2):
+        job = stall(MadeJob(size, width, backend).steps(5), culprit, failed)
+        folder = job.write(tmp_path / f"{culprit}-{victim}", without=[victim], buffer=buffer)
+        assert problems(folder) == [("rank-absent", culprit)], (culprit, victim)
 
 
 def test_one_dump_of_a_hung_job_blames_nobody_and_clears_nothing(tmp_path):
@@ -115,6 +130,24 @@ def test_a_collective_that_one_rank_alone_calls(tmp_path):
     job = MadeJob(4).steps(5)
     job.enter([0], job.world, name="all_reduce_barrier")
     assert problems(job.write(tmp_path)) == [("collective-mismatch", 0)]
+
+
+@backends
+def test_only_gloo_may_hide_a_last_rank_behind_a_stuck_collective(tmp_path, backend):
+    job = MadeJob(4, backend=backend).steps(5, flat=True)
+    job.enter(job.world, job.world)
+    (found,) = diagnose_files([str(job.write(tmp_path))]).findings
+    assert ("if it has a rank above 3" in found.message) == (backend == "gloo")
+
+
+@pytest.mark.parametrize(("size", "width"), [(7, 3), (7, 4), (8, 3), (10, 4)])
+def test_a_healthy_job_with_groups_of_unlike_sizes_lacks_no_rank(tmp_path, size, width):
+    job = MadeJob(size, width, backend="gloo")
+    for _ in range(20):
+        job.work(0.1)
+        for group in [job.world, *job.tensor, *job.data]:
+            job.call(group)
+    assert problems(job.write(tmp_path)) == []
 
 
 @backends

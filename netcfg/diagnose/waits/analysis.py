@@ -8,7 +8,7 @@ from netcfg.diagnose.waits import positions as positioning
 from netcfg.diagnose.waits import wording
 from netcfg.diagnose.waits.clocks import estimate_clocks, with_own_clock
 from netcfg.diagnose.waits.graph import Graph, Wait, build_graph
-from netcfg.diagnose.waits.groups import Group, Series, join_groups
+from netcfg.diagnose.waits.groups import Group, Series, join_groups, tell_job_size
 from netcfg.diagnose.waits.mismatch import (
     Mismatch,
     first_mismatch,
@@ -211,7 +211,7 @@ def _root_of_waits(job: _Job) -> Finding | None:
     if silent and len(missing) <= max(job.size, len(ranks.states)) / 2:
         return wording.unresponsive(scene, silent)
     if stuck := [wait for wait in graph.stuck if wait.group != UNRECORDED]:
-        return wording.stuck(scene, stuck) if job.groups else None
+        return wording.stuck(scene, stuck, tell_job_size(job.groups)) if job.groups else None
     if not graph.unknown and [wait.call.operation for wait in graph.stuck] in (["recv"], ["send"]):
         return wording.unanswered(scene, graph.stuck[0])
     if graph.unknown and any(dump.unfinished for own in job.dumps.by_rank.values() for dump in own):

@@ -27,6 +27,11 @@ class Series:
         return int(self.numbers[-1]) if len(self.numbers) else 0
 
     @property
+    def ends_dump(self) -> bool:
+        """Whether the rank made no call after its last collective in this group."""
+        return len(self.dump.numbers) - 1 in self.indexes[-1:]
+
+    @property
     def oldest_unfinished(self) -> int | None:
         """The place of a collective, a send or a receive."""
         group = self.sample.group
@@ -136,6 +141,11 @@ def _title(kind: Kind) -> str:
     return f"group {name} ({kind.description})" if kind.description else f"group {name}"
 
 
+def tell_job_size(groups: list[Group]) -> bool:
+    """Where they do not, a last rank that has no dump can go unnoticed."""
+    return any(not group.inferred or _size_by_shape(group) for group in groups)
+
+
 def _size_by_shape(group: Group) -> int:
     series = next(iter(group.series.values()))
     return max(
@@ -171,6 +181,7 @@ def _infer_members(groups: list[Group], size: int, dumps: Dumps) -> int:
     short += [group for group in waiting if len(group.series) == 1 and group not in short]
     busy = {rank for rank, own in dumps.by_rank.items() if any(one.unfinished for one in own)}
     idle = dumps.by_rank.keys() - busy
+    wrapped = {rank for rank, own in dumps.by_rank.items() if any(one.wrapped for one in own)}
     missing = set(range(size)) - dumps.by_rank.keys()
     lone_callers = {rank for group in short if group in waiting for rank in group.series}
     if not missing and _last_rank_is_missing(short, dumps):
@@ -182,7 +193,9 @@ def _infer_members(groups: list[Group], size: int, dumps: Dumps) -> int:
         elif group in short and missing:
             members |= missing
         elif group in waiting and len({series.entered for series in group.series.values()}) == 1:
-            members |= idle or (lone_callers if group in short else set())
+            guessed = idle or (lone_callers if group in short else set())
+            # A member of a group that has finished calls has them too, unless they are overwritten.
+            members |= guessed & wrapped if _has_finished(group) else guessed
         group.members = tuple(sorted(members))
     return size
 
@@ -191,10 +204,27 @@ def _has_unfinished(group: Group) -> bool:
     return any(series.oldest_unfinished is not None for series in group.series.values())
 
 
+def _has_finished(group: Group) -> bool:
+    return any(
+        len(series.indexes) and series.indexes[0] not in series.dump.unfinished
+        for series in group.series.values()
+    )
+
+
+def _stopped_after_earlier_calls(series: Series) -> bool:
+    """At its first call, a group also looks small for a member that has a dump and stays away."""
+    return len(series.numbers) > 1 and (series.ends_dump or series.oldest_unfinished is not None)
+
+
 def _last_rank_is_missing(short: list[Group], dumps: Dumps) -> bool:
-    """A group in which one rank has made many calls alone, beside larger ones, had a partner."""
+    """Smaller groups lack a rank if one made many calls alone, or all stopped in unlike sorts."""
     listed = any(any(one.members.values()) for own in dumps.by_rank.values() for one in own)
     alone = [
         series for group in short if len(group.series) == 1 for series in group.series.values()
     ]
-    return not listed and sum(len(series.numbers) > 1 for series in alone) > 1
+    stopped_in = {
+        next(iter(group.series.values())).sample.local_id
+        for group in short
+        if all(map(_stopped_after_earlier_calls, group.series.values()))
+    }
+    return not listed and (sum(len(one.numbers) > 1 for one in alone) > 1 or len(stopped_in) > 1)

@@ -39,13 +39,16 @@ def from_dumps(dumps: Dumps, groups: list[Group], ranks: Ranks) -> Positions:
         gone = [rank for rank in group.members if rank not in dumps.by_rank]
         if dumps.watched:
             gone = [rank for rank in gone if ranks.states.get(rank) in ("killed", "lost")]
+        passed = _last_call_passed(group)
         for rank, series in group.series.items():
             state = ranks.states.get(rank)
             index = series.oldest_unfinished
             if state != "running" and (failed := _never_joined(series, slowest)) is not None:
                 positions.moving |= not dumps.watched and _ran_on(series, slowest)
                 index = failed
-            elif state == "cut off" or (gone and state not in ("running", "raised")):
+            elif state == "cut off" or (
+                gone and state not in ("running", "raised") and series.entered > passed
+            ):
                 index = _last_if_it_may_have_failed(series, state) if index is None else index
             positions.progress.append(_progress(rank, group, series, index))
             if index in series.dump.stacks:
@@ -73,6 +76,21 @@ def _slowest(group: Group, dumps: Dumps) -> int:
     return min(entered)
 
 
+def _last_call_passed(group: Group) -> int:
+    """The number of the last collective after which a member went on, so all had entered it."""
+    return max(
+        (
+            series.entered
+            for series in group.series.values()
+            if len(series.indexes)
+            and not series.ends_dump
+            and series.oldest_unfinished is None
+            and series.dump.kind(int(series.indexes[-1])).operation not in _ONE_WAY
+        ),
+        default=-1,
+    )
+
+
 def _never_joined(series: Series, slowest: int) -> int | None:
     """A call that is marked as over though a member never entered: it failed or was aborted."""
     if series.entered <= slowest or not len(series.numbers):
@@ -92,9 +110,9 @@ def _ran_on(series: Series, slowest: int) -> bool:
 
 
 def _last_if_it_may_have_failed(series: Series, state: str | None) -> int | None:
-    last = len(series.dump.numbers) - 1
     succeeded = series.dump.last_succeeded and state != "cut off"
-    return None if succeeded or series.dump.unfinished or last not in series.indexes[-1:] else last
+    may_have = series.ends_dump and not (succeeded or series.dump.unfinished)
+    return int(series.indexes[-1]) if may_have else None
 
 
 def _progress(rank: int, group: Group, series: Series, index: int | None) -> Progress:

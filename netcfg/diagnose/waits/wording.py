@@ -282,7 +282,7 @@ def unanswered(scene: Scene, wait: Wait) -> Finding:
 
 
 @reports("collective-stuck")
-def stuck(scene: Scene, waits: list[Wait]) -> Finding:
+def stuck(scene: Scene, waits: list[Wait], size_is_known: bool) -> Finding:
     """Every member entered the same collective, and it did not finish.
 
     So the program's order of calls is not the cause: data is not getting through the network, or
@@ -301,6 +301,10 @@ def stuck(scene: Scene, waits: list[Wait]) -> Finding:
         "a GPU has stopped."
         if rooted
         else "That points to the network or a GPU, not to the code.",
+        ""
+        if size_is_known
+        else "But these dumps do not give the job's size: if it has a rank above "
+        f"{max(scene.positions.recorded)}, that one left no dump and is the likelier cause.",
         f"The members are on {listed(hosts)}." if hosts else "",
         scene.quiet(),
     ]
