@@ -76,6 +76,24 @@ def test_a_tenth_of_a_step_where_all_buckets_are_alike(tmp_path, backend, culpri
     assert problems(job.write(tmp_path)) == ([("straggler", culprit)] if culprit else [])
 
 
+@pytest.mark.parametrize("queues_all", [False, True])
+@pytest.mark.parametrize("size", [4, 8])
+def test_chance_does_not_hide_a_rank_that_is_late_to_queued_calls(tmp_path, size, queues_all):
+    for seed in range(64):
+        job, culprit = MadeJob(size, seed=seed), seed % size
+        for _ in range(30):
+            job.work(0.5, late={culprit: 0.05})
+            for group in job.tensor * 2:
+                job.call(group, queued=queues_all)
+            for bucket in (100, 200, 300):
+                job.work(0.01)
+                for group in job.data:
+                    job.call(group, queued=queues_all or bucket < 300, size=bucket)
+            if queues_all:
+                job.call(job.world)
+        assert problems(job.write(tmp_path)) == [("straggler", culprit)], seed
+
+
 @pytest.mark.parametrize("steps", range(36, 60, 3))
 def test_calls_at_start_up_do_not_lengthen_the_step(tmp_path, steps):
     job = MadeJob(2, width=1)

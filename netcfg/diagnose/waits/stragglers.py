@@ -111,7 +111,8 @@ def _is_often_late(line: Timeline) -> bool:
 
 def _drop_carried_over(line: Timeline) -> None:
     """After a call that nobody waited for, only the growth of its lateness is new."""
-    kinds = column(line.dump.kind_indexes)
+    kinds, whole = column(line.dump.kind_indexes), line.charged.copy()
+    dropped = []
     for kind in np.unique(kinds[line.charged > _LEAST_NS]):
         calls = np.flatnonzero(kinds[1:] == kind) + 1
         before = line.late[calls - 1]
@@ -120,6 +121,19 @@ def _drop_carried_over(line: Timeline) -> None:
         late = line.late[calls]
         if follows_others and np.median(before) > _LEAST_NS and carries_over(before, late):
             line.charged[calls] = common_part(late - before, line.charged[calls])
+            dropped.append(calls)
+    if dropped:
+        # Chance can mimic carrying over, but the lateness must have begun somewhere.
+        calls = max(dropped, key=lambda calls: np.quantile(whole[calls], 0.75))
+        if not _has_origin(line, whole[calls]):
+            line.charged[calls] = whole[calls]
+
+
+def _has_origin(line: Timeline, delays: Integers) -> bool:
+    """Whether its waits for others, and what it is still charged with, account for these delays."""
+    usual_ns = max(np.quantile(delays, 0.75), 0)  # A cap, so that start-up does not decide.
+    origins = np.maximum(line.released - line.entered, 0) + np.maximum(line.charged, 0)
+    return bool(np.minimum(origins, usual_ns).sum() >= 0.6 * np.clip(delays, 0, usual_ns).sum())
 
 
 def _typical_delay(line: Timeline) -> int:
